@@ -1,0 +1,1 @@
+"""The book: the one module that moves money."""

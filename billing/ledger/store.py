@@ -1,0 +1,104 @@
+"""The one door into a tenant's schema.
+
+Every query names its schema, so connections stay on `public`, nothing depends on a search path, and a
+transaction pooler is safe. Callers get lists and pages, never a lazy queryset.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from django.core.exceptions import EmptyResultSet
+from django.db import connection
+from django.db.models import Q, QuerySet
+from django.db.models.sql.datastructures import BaseTable
+
+from billing.ledger.models import Entry
+from billing.ledger.rows import Row
+
+TEMPLATE_SCHEMA = "ledger_template"  # migrated like a tenant's, and copied to make a new one
+EVERY_ROW = Q()
+
+_decode_rows = msgspec.json.Decoder(list[Row]).decode
+
+
+def schema_name(tenant_id: int) -> str:
+    return f"tenant_{tenant_id:d}"
+
+
+def table(tenant_id: int) -> str:
+    """The tenant's ledger, for SQL that the ORM cannot express."""
+    return f"{schema_name(tenant_id)}.{Entry._meta.db_table}"
+
+
+def create(tenant_id: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT ledger_create(%s)", [schema_name(tenant_id)])
+
+
+def rows(
+    tenant_id: int, where: Q = EVERY_ROW, *, newest_first: bool = False, limit: int | None = None
+) -> list[Row]:
+    order = "-seq" if newest_first else "seq"
+    try:
+        sql, parameters = _entries(tenant_id).filter(where).order_by(order)[:limit].query.sql_with_params()
+    except EmptyResultSet:
+        return []
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT coalesce(json_agg(page), '[]')::text FROM ({sql}) page", parameters)
+        return _decode_rows(cursor.fetchone()[0])
+
+
+def pages(tenant_id: int, where: Q = EVERY_ROW, *, after: int = 0, size: int = 5000) -> Iterator[list[Row]]:
+    """Any number of rows, oldest first, in flat memory."""
+    while page := rows(tenant_id, where & Q(seq__gt=after), limit=size):
+        yield page
+        after = page[-1].seq
+
+
+def record(tenant_id: int, req_id: str) -> list[Row]:
+    """All rows of one request, oldest first."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT coalesce(json_agg(e ORDER BY seq), '[]')::text FROM {table(tenant_id)} e WHERE req_id = %s",
+            [req_id],
+        )
+        return _decode_rows(cursor.fetchone()[0])
+
+
+def totals(tenant_id: int, where: Q = EVERY_ROW, **aggregates: Any) -> dict[str, Any]:
+    return _entries(tenant_id).filter(where).aggregate(**aggregates)
+
+
+def grouped(
+    tenant_id: int, by: Sequence[str], where: Q = EVERY_ROW, **aggregates: Any
+) -> list[dict[str, Any]]:
+    return list(_entries(tenant_id).filter(where).values(*by).annotate(**aggregates))
+
+
+def last_seq_before(tenant_id: int, moment: datetime) -> int:
+    """The last row booked before a moment, or 0. Time never runs against `seq`, so this bounds a period."""
+    earlier = _entries(tenant_id).filter(ts__lt=moment).order_by("-ts", "-seq")
+    return earlier.values_list("seq", flat=True).first() or 0
+
+
+class _InSchema(BaseTable):
+    schema = ""
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        sql, parameters = super().as_sql(compiler, connection)
+        return f"{self.schema}.{sql}", parameters
+
+    def relabeled_clone(self, change_map: Any) -> "_InSchema":
+        clone = super().relabeled_clone(change_map)
+        clone.schema = self.schema
+        return clone
+
+
+def _entries(tenant_id: int) -> QuerySet[Entry]:
+    entries = Entry.objects.all()
+    alias = entries.query.get_initial_alias()
+    entries.query.alias_map[alias] = source = _InSchema(alias, alias)
+    source.schema = schema_name(tenant_id)
+    return entries

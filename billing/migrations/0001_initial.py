@@ -1,0 +1,418 @@
+import django.core.serializers.json
+import django.db.models.deletion
+import django.db.models.functions.datetime
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("tenants", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Budget",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("user", models.CharField(blank=True, max_length=200)),
+                (
+                    "period",
+                    models.CharField(
+                        choices=[("day", "Day"), ("week", "Week"), ("month", "Month")], max_length=5
+                    ),
+                ),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("set_by_operator", models.BooleanField(default=False, editable=False)),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "key",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="budgets",
+                        to="tenants.apikey",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="budgets",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="CatalogVersion",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("access", models.BigIntegerField()),
+                ("pricing", models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                ("process_id", models.TextField(primary_key=True, serialize=False)),
+                ("seen_at", models.DateTimeField()),
+                ("awake_since", models.DateTimeField()),
+                ("spooled", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Account",
+            fields=[
+                (
+                    "tenant",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="account",
+                        serialize=False,
+                        to="tenants.tenant",
+                    ),
+                ),
+                ("balance", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("held", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("held_by_jobs", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("seq", models.BigIntegerField(default=0)),
+                ("ts", models.DateTimeField(null=True)),
+                ("in_flight", models.JSONField(default=dict)),
+                ("due_at", models.DateTimeField(null=True)),
+                ("lapsing_before", models.DateTimeField(null=True)),
+                ("drawn_seq", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("due_at", None), _negated=True),
+                        fields=["due_at"],
+                        name="account_due",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="AuditEvent",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("actor", models.TextField()),
+                ("action", models.TextField()),
+                ("subject", models.TextField()),
+                (
+                    "changes",
+                    models.JSONField(default=dict, encoder=django.core.serializers.json.DjangoJSONEncoder),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="BudgetUse",
+            fields=[
+                (
+                    "budget",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="use",
+                        serialize=False,
+                        to="billing.budget",
+                    ),
+                ),
+                ("counted", models.TextField()),
+                ("spent", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("held", models.DecimalField(decimal_places=9, max_digits=40)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Lot",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("seq", models.BigIntegerField()),
+                ("created_at", models.DateTimeField()),
+                (
+                    "source",
+                    models.CharField(
+                        choices=[("purchase", "Purchase"), ("allowance", "Allowance"), ("grant", "Grant")],
+                        max_length=10,
+                    ),
+                ),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("remaining", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("paid_usd", models.DecimalField(decimal_places=12, default=0, max_digits=40)),
+                ("priority", models.IntegerField(default=0)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("reference", models.TextField(default="")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="lots",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="OwnedId",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("upstream", models.TextField()),
+                ("kind", models.TextField()),
+                ("provider_id", models.TextField()),
+                ("req_id", models.TextField(default="")),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("facts", models.JSONField(default=dict)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ParkedOperation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("req_id", models.TextField()),
+                ("operation", models.BinaryField()),
+                ("error", models.TextField()),
+                ("parked_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Rate",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("credits_per_usd", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("provider", models.CharField(blank=True, max_length=40)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("effective_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("actor", models.TextField(default="", editable=False)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="rates",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-effective_at", "-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="RequestWindow",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "tenant_id", "scope", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("scope", models.TextField()),
+                ("seconds", models.JSONField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Reservation",
+            fields=[
+                ("req_id", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("started_at", models.DateTimeField()),
+                ("deadline", models.DateTimeField(null=True)),
+                ("process_id", models.TextField()),
+                ("job_id", models.TextField()),
+                ("fingerprint", models.TextField()),
+                ("hold", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("estimate_usd", models.DecimalField(decimal_places=12, max_digits=40)),
+                ("credits_per_usd", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("exempt", models.BooleanField()),
+                ("price_stamp", models.JSONField()),
+                ("key_id", models.TextField()),
+                ("user", models.TextField()),
+                ("tags", models.JSONField()),
+                ("upstream", models.TextField()),
+                ("provider", models.TextField()),
+                ("endpoint", models.TextField()),
+                ("requested_model", models.TextField()),
+                ("venue", models.TextField()),
+                ("actor", models.TextField()),
+                ("reference", models.TextField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="reservations",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("day", models.DateField()),
+                (
+                    "kind",
+                    models.TextField(
+                        choices=[
+                            ("refusal", "Refusal"),
+                            ("upstream_fault", "Upstream Fault"),
+                            ("unknown_usage", "Unknown Usage"),
+                        ]
+                    ),
+                ),
+                ("name", models.TextField()),
+                ("subject", models.TextField()),
+                ("count", models.BigIntegerField()),
+                ("last_at", models.DateTimeField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddIndex(
+            model_name="budget",
+            index=models.Index(fields=["tenant", "user"], name="budget_scope"),
+        ),
+        migrations.AddConstraint(
+            model_name="lot",
+            constraint=models.UniqueConstraint(fields=("tenant", "seq"), name="a_row_makes_one_lot"),
+        ),
+        migrations.AddIndex(
+            model_name="ownedid",
+            index=models.Index(fields=["tenant", "upstream", "kind", "id"], name="owned_by_tenant"),
+        ),
+        migrations.AddConstraint(
+            model_name="ownedid",
+            constraint=models.UniqueConstraint(
+                fields=("provider_id", "upstream", "kind"), name="an_id_has_one_owner"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rate",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("credits_per_usd__gt", 0)), name="a_rate_is_positive"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["deadline"], name="reservation_deadline"),
+        ),
+        migrations.AddConstraint(
+            model_name="tally",
+            constraint=models.UniqueConstraint(
+                fields=("day", "kind", "name", "subject", "tenant"),
+                name="one_tally_a_day",
+                nulls_distinct=False,
+            ),
+        ),
+    ]

@@ -1,0 +1,25 @@
+"""Every shared table. Tables that hold money are written only by `billing.book`."""
+
+from billing.models.accounts import Account, Lot, Reservation
+from billing.models.audit import AuditEvent
+from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
+from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation, Tally
+from billing.models.ownership import OwnedId
+from billing.models.rates import Rate
+
+__all__ = [
+    "Account",
+    "AuditEvent",
+    "Budget",
+    "BudgetUse",
+    "CatalogVersion",
+    "Heartbeat",
+    "Lot",
+    "OwnedId",
+    "ParkedOperation",
+    "Period",
+    "Rate",
+    "RequestWindow",
+    "Reservation",
+    "Tally",
+]

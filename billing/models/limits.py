@@ -1,0 +1,45 @@
+from django.db import models
+from django.db.models.functions import Now
+
+from billing.money import credits_field
+from tenants.models import ApiKey, Tenant
+
+
+class Period(models.TextChoices):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+
+
+class Budget(models.Model):
+    """A cap on the charges and holds of the calls that start in one period, in the tenant's time zone."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="budgets", db_index=False)
+    key = models.ForeignKey(ApiKey, models.PROTECT, null=True, blank=True, related_name="budgets")
+    user = models.CharField(max_length=200, blank=True)
+    period = models.CharField(max_length=5, choices=Period)
+    credits = credits_field()
+    set_by_operator = models.BooleanField(default=False, editable=False)  # then the tenant cannot change it
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(name="budget_scope", fields=["tenant", "user"])]
+
+
+class BudgetUse(models.Model):
+    """The book's running count for a budget. It is apart from the budget, so that an edit cannot undo it."""
+
+    budget = models.OneToOneField(Budget, models.CASCADE, primary_key=True, related_name="use")
+    counted = models.TextField()  # the period and scope that the sums are for; any other is counted afresh
+    spent = credits_field()
+    held = credits_field()
+
+
+class RequestWindow(models.Model):
+    """The last minute's requests under one rate limit, as [second, count] pairs."""
+
+    pk = models.CompositePrimaryKey("tenant_id", "scope")
+    tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False)
+    scope = models.TextField()
+    seconds = models.JSONField()

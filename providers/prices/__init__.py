@@ -1,0 +1,1 @@
+"""Prices in US dollars: snapshots, overrides, lookup and arithmetic."""

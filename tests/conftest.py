@@ -1,0 +1,9 @@
+from hypothesis import settings
+
+pytest_plugins = [
+    "tests.support.database",
+    "tests.support.simulators",
+]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")

@@ -1,0 +1,20 @@
+"""Secrets that are made on first use and kept in the data folder."""
+
+import base64
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+
+def kept_secret(path: Path) -> str:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+            draft.write(base64.urlsafe_b64encode(os.urandom(32)))
+            draft.flush()
+            os.fsync(draft.fileno())
+            # A link fails if another process got there first, so all of them end up with one secret.
+            with contextlib.suppress(FileExistsError):
+                os.link(draft.name, path)
+    return path.read_text().strip()
