@@ -1,5 +1,6 @@
 """What a request may use, and what a reply says that it did use. No prices here."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ class Demand(Struct, kw_only=True, omit_defaults=True):
     units: dict[str, Decimal] = {}
     max_units: dict[str, Decimal] = {}
     modifiers: dict[str, str] = {}
+    cost_reported: bool = False  # the provider will report the cost, so the model needs no price
 
 
 class Usage(Struct, kw_only=True, omit_defaults=True):
@@ -39,6 +41,23 @@ class Usage(Struct, kw_only=True, omit_defaults=True):
     # What else chooses among a model's prices, such as speed, region or resolution.
     modifiers: dict[str, str] = {}
     model: str = ""  # set only where this part ran on another model than the reply's
+
+
+def total(parts: Sequence[Usage]) -> Usage:
+    """The parts added up, for the ledger. Price the parts themselves: each has its own model and size."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = Usage()
+    for part in parts:
+        whole.input_tokens += part.input_tokens
+        whole.output_tokens += part.output_tokens
+        whole.cache_read_tokens += part.cache_read_tokens
+        whole.cache_write_tokens += part.cache_write_tokens
+        whole.reasoning_tokens += part.reasoning_tokens
+        whole.modifiers |= part.modifiers
+        for unit, quantity in part.units.items():
+            whole.units[unit] = whole.units.get(unit, 0) + quantity
+    return whole
 
 
 class Reading(Struct, kw_only=True):
