@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from msgspec import Struct
 
 from providers.upstreams import Target
 from providers.usage import Demand, Reading, Ref
+
+if TYPE_CHECKING:
+    from providers.adapters.jobs import JobKind, JobUse, Listing
 
 
 class BadRequest(Exception):
@@ -29,6 +32,7 @@ class Request(Struct):
     query: str = ""
     headers: dict[str, str] = {}  # names in lower case
     body: bytes = b""
+    public_url: str = ""  # where callers reach this upstream: `<TOLLBOOK_PUBLIC_URL>/p/<upstream>`
 
 
 class Reader(Protocol):
@@ -50,6 +54,8 @@ class Plan(Struct, kw_only=True):
     reader: Callable[[int, Mapping[str, str]], Reader]  # from the reply's status and headers
     demands: list[Demand] = []  # empty on a free route
     refs: list[Ref] = []  # ids that the caller must own
+    job: "JobUse | None" = None
+    listing: "Listing | None" = None
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -79,6 +85,8 @@ class Adapter:
     base_url: ClassVar[str]
     credential_variable: ClassVar[str] = ""  # the environment variable that usually holds its key
     routes: ClassVar[list[Route]]
+    jobs: ClassVar[dict[str, "JobKind"]] = {}  # by the kind of their ids
+    job_domain: ClassVar[str] = ""  # set where a job must be polled on the host of this domain that it names
 
     def __init__(self) -> None:
         self._fixed = {(r.method, r.path): r for r in self.routes if "{" not in r.path}

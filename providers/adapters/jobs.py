@@ -1,0 +1,140 @@
+"""How an adapter describes work that ends later. Like every adapter, it is synchronous and does no I/O.
+
+A route's `Plan.job` says what a tenant's request does to a job, and `poll` gives the request that we make
+ourselves. Both name an `Observe` function, so a reply means the same whoever asked for it.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field, structs
+
+from providers.adapters.base import Adapter, Fault, Reader, Request
+from providers.upstreams import Target
+from providers.usage import Reading, Ref, Usage
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+    EXPIRED = "expired"
+    UNKNOWN = "unknown"  # a well-formed reply whose state is new to us
+    GARBLED = "garbled"  # a reply that says nothing about the job: unreadable, broken off or an HTTP error
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELED, State.EXPIRED)
+
+
+class Handle(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that is needed to follow a job. It is stored as JSON, so it holds no credential and no prompt."""
+
+    kind: str  # a key of `Adapter.jobs`, and the kind of the id that the tenant owns
+    id: str = ""  # the provider's; empty until it has acknowledged the job
+    model: str = ""
+    origin: str = ""  # a scheme and host that the provider named for polls; see `address`
+    asked: Usage | None = None  # the units in the request, for a provider that reports none
+    facts: dict[str, str] = {}
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.id)
+
+
+class Observation(Struct, kw_only=True):
+    """What one reply says about a job.
+
+    A submit was acknowledged if and only if `handle` is set. Otherwise it is an ordinary call: a non-2xx
+    reply is a provider error, and a 2xx reply leaves `reading` incomplete, which is unresolved.
+    """
+
+    state: State
+    raw_state: str = ""  # the provider's own word
+    handle: Handle | None = None  # to be stored; None keeps the one that is
+    reading: Reading = field(default_factory=Reading)  # usage or a reported cost counts for any ending
+    never_ran: bool = False  # proof that a canceled or expired job did no billable work
+    error: str = ""  # the provider's words; redact them before storing
+    fault: Fault | None = None  # with GARBLED: the provider refused us, so this was no attempt
+    retry_after_seconds: float | None = None
+    then: "Fetch | None" = None  # with RUNNING: the work is over, and this fetch reads how it ended
+
+
+class Observer(Reader, Protocol):
+    """A reader that has an observation once it has finished. `reading` is the observation's."""
+
+    observation: Observation
+
+
+Observe = Callable[[Handle, int, Mapping[str, str]], Observer]  # from the reply's status and headers
+
+
+class Fetch(Struct, frozen=True):
+    """A free request of our own about a job. Send it to `address`, and follow no redirect."""
+
+    request: Request
+    observe: Observe
+
+
+class JobKind(Struct, frozen=True):
+    poll: Callable[[Handle], Fetch]
+    slow: bool = False  # may take a day, as a batch does
+
+
+class Action(StrEnum):
+    SUBMIT = "submit"
+    POLL = "poll"  # any request whose reply shows the job's state
+    CANCEL = "cancel"  # may erase the usage: relay it only after a poll of ours has been read
+    ERASE = "erase"  # does erase the usage: relay it only once the job has ended
+
+
+class JobUse(Struct, frozen=True):
+    """What a tenant's request does to a job.
+
+    `Plan.reader` is `observe` with this handle, which holds only what the request shows. Where the job is
+    on record, observe with the stored handle instead, and send the request to its `address`.
+    """
+
+    action: Action
+    handle: Handle
+    observe: Observe
+
+
+class Listing(Struct, frozen=True):
+    """A reply that lists the whole account's ids, of which a tenant may see only its own."""
+
+    kind: str
+    items: str  # the key of the JSON array, whose objects each have an `id`
+    # Mends the page's other fields, such as counts and cursors, once `items` holds only the tenant's.
+    mend: Callable[[dict[str, Any]], None] | None = None
+
+
+def poll(adapter: Adapter, handle: Handle) -> Fetch:
+    return adapter.jobs[handle.kind].poll(handle)
+
+
+def address(adapter: Adapter, request: Request, handle: Handle, target: Target) -> tuple[str, dict[str, str]]:
+    """The URL and headers for a request about a job.
+
+    It goes to the upstream's base URL, whatever a reply named. The one exception is a provider that keeps
+    each job on one of several hosts of its own, when the upstream is one of them too.
+    """
+    if _is_own(adapter, handle.origin) and _is_own(adapter, target.base_url or adapter.base_url):
+        target = structs.replace(target, base_url=f"https://{urlsplit(handle.origin).netloc}")
+    return adapter.outbound(request, target)
+
+
+def polled_hosts(adapter: Adapter, target: Target) -> list[str]:
+    """Every host that `address` can name for this upstream."""
+    base_url = target.base_url or adapter.base_url
+    others = [f"*.{adapter.job_domain}"] if _is_own(adapter, base_url) else []
+    return [urlsplit(base_url).netloc, *others]
+
+
+def _is_own(adapter: Adapter, url: str) -> bool:
+    own = rf"https://([a-z0-9-]+\.)+{re.escape(adapter.job_domain)}(/.*)?"
+    return bool(adapter.job_domain and re.fullmatch(own, url))
