@@ -68,6 +68,7 @@ class Reading(Struct, kw_only=True):
     provider_request_id: str = ""
     # Final usage, one part for each model call that is billed. Empty until the provider reports it.
     usage: list[Usage] = []
+    usage_from_request: bool = False  # the reply has no place for usage, so the request's size is billed
     reported_usd: Decimal | None = None  # the one reported cost that the adapter trusts
     complete: bool = False  # the reply reached its proper end
     error: str = ""  # an error that came inside a 2xx reply

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, ClassVar, Protocol
+from urllib.parse import unquote_plus
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from providers.upstreams import Target
 from providers.usage import Demand, Reading, Ref
@@ -78,6 +79,16 @@ def _pattern(path: str) -> re.Pattern[str]:
     return re.compile(_FIELD.sub(field, re.escape(path)), re.ASCII)
 
 
+_KEY_PARAMETERS = {"key", "api-key", "api_key", "apikey", "access_token", "subscription-key"}
+_ERROR_BYTES = 4096
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    429: "rate_limit_error",
+}
+
+
 class Adapter:
     """One provider. Any route that it does not list is refused."""
 
@@ -85,6 +96,16 @@ class Adapter:
     base_url: ClassVar[str]
     credential_variable: ClassVar[str] = ""  # the environment variable that usually holds its key
     routes: ClassVar[list[Route]]
+    key_header: ClassVar[str] = ""  # where the provider wants its key, if not as a bearer token
+    # Headers pass only by name: others carry the caller's key, or choose or describe our account.
+    request_headers: ClassVar[frozenset[str]] = frozenset({"accept", "content-type", "user-agent"})
+    shown_headers: ClassVar[frozenset[str]] = frozenset(
+        {"cache-control", "content-disposition", "content-type", "request-id", "x-request-id"}
+        | {"retry-after", "retry-after-ms", "x-should-retry"}
+    )
+    # Error bodies that mean our balance or our credential, under another status than 402 or 401.
+    balance_errors: ClassVar[re.Pattern[bytes] | None] = None
+    credential_errors: ClassVar[re.Pattern[bytes] | None] = None
     jobs: ClassVar[dict[str, "JobKind"]] = {}  # by the kind of their ids
     job_domain: ClassVar[str] = ""  # set where a job must be polled on the host of this domain that it names
 
@@ -102,20 +123,43 @@ class Adapter:
 
     def caller_key(self, request: Request) -> str:
         """The caller's Tollbook key, from wherever this provider's SDKs put theirs; empty if absent."""
-        raise NotImplementedError
+        headers = request.headers
+        return headers.get("authorization", "").rpartition(" ")[2] or headers.get(self.key_header, "")
+
+    def authorization(self, credential: str) -> dict[str, str]:
+        """The headers that carry our credential."""
+        if self.key_header:
+            return {self.key_header: credential}
+        return {"authorization": f"Bearer {credential}"}
+
+    def forwards(self, parameter: str) -> bool:
+        """Whether a query parameter of this name may reach the provider."""
+        return parameter.lower() not in _KEY_PARAMETERS
 
     def outbound(self, request: Request, target: Target) -> tuple[str, dict[str, str]]:
         """The URL and headers to send: our credential in, and only those caller's headers that are safe."""
-        raise NotImplementedError
+        url = (target.base_url or self.base_url) + request.path
+        if request.query:
+            pairs = [p for p in request.query.split("&") if self.forwards(unquote_plus(p.partition("=")[0]))]
+            url += "?" + "&".join(pairs) if pairs else ""
+        allowed = self.request_headers
+        headers = {name: value for name, value in request.headers.items() if name in allowed}
+        return url, headers | self.authorization(target.credential)
 
     def reply_headers(self, headers: Mapping[str, str]) -> list[tuple[str, str]]:
         """The provider's reply headers that a caller may see; none about framing or about our account."""
-        raise NotImplementedError
+        shown = self.shown_headers
+        return [(lower, value) for name, value in headers.items() if (lower := name.lower()) in shown]
 
     def fault(self, status: int, body: bytes) -> Fault | None:
         """Whether a non-2xx reply concerns our account."""
-        raise NotImplementedError
+        if status == 402 or (self.balance_errors and self.balance_errors.search(body, 0, _ERROR_BYTES)):
+            return Fault.BALANCE
+        if status == 401 or (self.credential_errors and self.credential_errors.search(body, 0, _ERROR_BYTES)):
+            return Fault.CREDENTIAL
+        return Fault.THROTTLED if status == 429 else None
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         """One of our refusals, as JSON in this provider's error format, so that its SDK shows the message."""
-        raise NotImplementedError
+        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        return json.encode({"error": {"message": message, "type": kind, "param": None, "code": code}})

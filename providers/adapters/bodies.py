@@ -1,0 +1,122 @@
+"""Request bodies, read so that we cannot take them to mean one thing and the provider another."""
+
+import json as strict_json
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from msgspec import DecodeError, Meta, Raw, ValidationError, json, structs
+from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
+
+from providers.adapters.base import BadRequest, Request
+
+T = TypeVar("T")
+
+Limit = Annotated[int, Meta(ge=0, le=10**9)]
+Choices = Annotated[int, Meta(ge=1, le=1000)]
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+
+MAX_OBJECTS = 500_000
+MAX_FORM_PARTS = 500
+MAX_FORM_FIELD_BYTES = 2**22  # room for a speaker's sample as a data URL
+
+_MEMBERS = json.Decoder(dict[str, Raw])
+_encode = json.Encoder().encode
+
+
+def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw]]:
+    """A JSON object as the decoder's struct, and as its members, still encoded.
+
+    Parsers disagree on which of two equal keys counts, and on whether case matters, so both are refused.
+    """
+    if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
+        raise BadRequest(f"The body has over {MAX_OBJECTS:,} JSON objects. Split the request.")
+    members = read_json(body, _MEMBERS)
+    names = "".join(members)
+    if not (names.isascii() and names.islower()) or ":" in names:
+        _refuse_misspelt(members, decoder.type)
+    # Encoding the members again drops only white space and repeated keys, and each key has its colon.
+    compact = _encode(members)
+    if len(compact) != len(body) and compact.count(b":") != body.count(b":"):
+        raise BadRequest("The body gives a key twice. Send each key once.")
+    return read_json(body, decoder), members
+
+
+def read_json(body: bytes | Raw, decoder: json.Decoder[T]) -> T:
+    try:
+        return decoder.decode(body)
+    except ValidationError as error:
+        raise BadRequest(f"The request cannot be metered: {error}. Correct it and send it again.") from None
+    except (DecodeError, UnicodeError) as error:
+        raise BadRequest(f"The body is not valid JSON ({error}). Send uncompressed UTF-8 JSON.") from None
+    except RecursionError:
+        raise BadRequest("The body's JSON is nested too deeply. Flatten it.") from None
+
+
+@cache
+def _spellings(struct: Any) -> frozenset[str]:
+    return frozenset(field.encode_name for field in structs.fields(struct))
+
+
+def _refuse_misspelt(names: Iterable[str], struct: Any) -> None:
+    known = _spellings(struct)
+    for name in names:
+        if ":" in name or (name not in known and name.casefold() in known):
+            raise BadRequest(
+                f"The key {name[:60]!r} is ambiguous. Spell it as the provider's reference does."
+            )
+
+
+def refuse_repeated_keys(body: bytes) -> None:
+    """Check every level. This decodes the whole body, so it is for requests that may name an id."""
+
+    def check(pairs: list[tuple[str, Any]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise BadRequest("An object in the body gives a key twice. Send each key once.")
+
+    try:
+        strict_json.loads(body, object_pairs_hook=check, parse_int=len)
+    except (ValueError, RecursionError):
+        raise BadRequest("The body is not UTF-8 JSON, or is nested too deeply. Correct it.") from None
+
+
+def with_members(members: dict[str, Raw], **changes: Any) -> bytes:
+    """The object again with some members set. The values of the others keep their bytes."""
+    return _encode(members | changes)
+
+
+class Form:
+    """A multipart body: its text fields, and the size of each file. Files are never kept."""
+
+    def __init__(self, request: Request) -> None:
+        self.fields: dict[str, list[str]] = {}
+        self.file_bytes: dict[str, list[int]] = {}
+        kind, options = parse_options_header(request.headers.get("content-type", ""))
+        if kind != "multipart/form-data" or not options.get("boundary"):
+            raise BadRequest("This route takes multipart/form-data. Set Content-Type, with its boundary.")
+        try:
+            with PushMultipartParser(options["boundary"], max_segment_count=MAX_FORM_PARTS) as parser:
+                self._read(parser.parse(request.body))
+        except (MultipartError, UnicodeError) as error:
+            raise BadRequest(f"The multipart body cannot be read ({error}). Send it again, whole.") from None
+
+    def _read(self, events: Iterable[Any]) -> None:
+        for event in events:
+            if isinstance(event, MultipartSegment):
+                part, text = event, bytearray()
+            elif event is not None:
+                if part.filename is None:
+                    text += event[: MAX_FORM_FIELD_BYTES + 1]
+            elif part.filename is not None:
+                self.file_bytes.setdefault(part.name or "", []).append(part.size)
+            elif len(text) > MAX_FORM_FIELD_BYTES:
+                raise BadRequest(f"The form field {part.name!r} is too long. Send a file with a filename.")
+            else:
+                self.fields.setdefault(part.name or "", []).append(text.decode())
+
+    def get(self, name: str, default: str = "") -> str:
+        """A text field that may come only once."""
+        values = self.fields.get(name, [default])
+        if len(values) > 1 or name in self.file_bytes:
+            raise BadRequest(f"The form gives {name!r} twice, or as a file. Send it once, as text.")
+        return values[0]
