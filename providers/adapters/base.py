@@ -107,7 +107,7 @@ class Adapter:
     balance_errors: ClassVar[re.Pattern[bytes] | None] = None
     credential_errors: ClassVar[re.Pattern[bytes] | None] = None
     jobs: ClassVar[dict[str, "JobKind"]] = {}  # by the kind of their ids
-    job_domain: ClassVar[str] = ""  # set where a job must be polled on the host of this domain that it names
+    job_domains: ClassVar[tuple[str, ...]] = ()  # where a URL that it names for a job may lead
 
     def __init__(self) -> None:
         self._fixed = {(r.method, r.path): r for r in self.routes if "{" not in r.path}

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from providers.adapters.base import Adapter, Fault, Reader, Request
 from providers.upstreams import Target
@@ -37,7 +37,7 @@ class Handle(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: str  # a key of `Adapter.jobs`, and the kind of the id that the tenant owns
     id: str = ""  # the provider's; empty until it has acknowledged the job
     model: str = ""
-    origin: str = ""  # a scheme and host that the provider named for polls; see `address`
+    urls: dict[str, str] = {}  # by the path of a request, where the provider said to send it; see `address`
     asked: Usage | None = None  # the units in the request, for a provider that reports none
     facts: dict[str, str] = {}
 
@@ -120,21 +120,25 @@ def poll(adapter: Adapter, handle: Handle) -> Fetch:
 def address(adapter: Adapter, request: Request, handle: Handle, target: Target) -> tuple[str, dict[str, str]]:
     """The URL and headers for a request about a job.
 
-    It goes to the upstream's base URL, whatever a reply named. The one exception is a provider that keeps
-    each job on one of several hosts of its own, when the upstream is one of them too.
+    The headers hold our credential, so a URL that a reply named is used only if it is under the upstream's
+    base URL, or if both are on the provider's own domains.
     """
-    if _is_own(adapter, handle.origin) and _is_own(adapter, target.base_url or adapter.base_url):
-        target = structs.replace(target, base_url=f"https://{urlsplit(handle.origin).netloc}")
-    return adapter.outbound(request, target)
+    url, headers = adapter.outbound(request, target)
+    named, base_url = handle.urls.get(request.path, ""), target.base_url or adapter.base_url
+    domains = adapter.job_domains
+    if named.startswith(f"{base_url}/") or (is_on(domains, named) and is_on(domains, base_url)):
+        return named, headers
+    return url, headers
 
 
 def polled_hosts(adapter: Adapter, target: Target) -> list[str]:
     """Every host that `address` can name for this upstream."""
     base_url = target.base_url or adapter.base_url
-    others = [f"*.{adapter.job_domain}"] if _is_own(adapter, base_url) else []
-    return [urlsplit(base_url).netloc, *others]
+    domains = adapter.job_domains if is_on(adapter.job_domains, base_url) else ()
+    return [urlsplit(base_url).netloc, *(f"*.{domain}" for domain in domains)]
 
 
-def _is_own(adapter: Adapter, url: str) -> bool:
-    own = rf"https://([a-z0-9-]+\.)+{re.escape(adapter.job_domain)}(/.*)?"
-    return bool(adapter.job_domain and re.fullmatch(own, url))
+def is_on(domains: tuple[str, ...], url: str) -> bool:
+    """Whether this is plainly an https URL on one of the domains: no port, no user, no odd spelling."""
+    found = re.fullmatch(r"https://([a-z0-9.-]+)(/[!-~]*)?", url)
+    return found is not None and f".{found[1]}".endswith(tuple(f".{domain}" for domain in domains))
