@@ -87,6 +87,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     floor: list[Item] | None = None  # a floor from what was seen; None leaves it at the estimate
     usage: Usage | None = None  # all parts added up
     usage_source: str = "absent"  # provider, request, seen, caller or absent
+    provider: str = ""  # only for spend outside the gateway, whose reservation may not have named one
     model: str = ""
     service_tier: str = ""
     provider_request_id: str = ""

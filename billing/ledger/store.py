@@ -37,6 +37,11 @@ def create(tenant_id: int) -> None:
         cursor.execute("SELECT ledger_create(%s)", [schema_name(tenant_id)])
 
 
+def append_call(tenant_id: int, rows_literal: bytes) -> bytes:
+    """The SQL call that appends rows given as JSON. The book sends it along with its other writes."""
+    return b"%b.ledger_append(%b)" % (schema_name(tenant_id).encode(), rows_literal)
+
+
 def rows(
     tenant_id: int, where: Q = EVERY_ROW, *, newest_first: bool = False, limit: int | None = None
 ) -> list[Row]:

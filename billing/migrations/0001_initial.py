@@ -1,3 +1,4 @@
+import django.contrib.postgres.fields
 import django.core.serializers.json
 import django.db.models.deletion
 import django.db.models.functions.datetime
@@ -152,6 +153,7 @@ class Migration(migrations.Migration):
                 (
                     "budget",
                     models.OneToOneField(
+                        db_constraint=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         primary_key=True,
                         related_name="use",
@@ -159,7 +161,7 @@ class Migration(migrations.Migration):
                         to="billing.budget",
                     ),
                 ),
-                ("counted", models.TextField()),
+                ("counted_from", models.DateTimeField(null=True)),
                 ("spent", models.DecimalField(decimal_places=9, max_digits=40)),
                 ("held", models.DecimalField(decimal_places=9, max_digits=40)),
             ],
@@ -295,7 +297,11 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("scope", models.TextField()),
-                ("seconds", models.JSONField()),
+                ("second", models.BigIntegerField()),
+                (
+                    "counts",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.IntegerField(), size=None),
+                ),
                 (
                     "tenant",
                     models.ForeignKey(
@@ -315,6 +321,7 @@ class Migration(migrations.Migration):
                 ("deadline", models.DateTimeField(null=True)),
                 ("process_id", models.TextField()),
                 ("job_id", models.TextField()),
+                ("submit_seq", models.BigIntegerField(null=True)),
                 ("fingerprint", models.TextField()),
                 ("hold", models.DecimalField(decimal_places=9, max_digits=40)),
                 ("estimate_usd", models.DecimalField(decimal_places=12, max_digits=40)),

@@ -63,6 +63,7 @@ class Reservation(models.Model):
     deadline = models.DateTimeField(null=True)  # none while a job's poller has it
     process_id = models.TextField()
     job_id = models.TextField()
+    submit_seq = models.BigIntegerField(null=True)
     fingerprint = models.TextField()
     hold = credits_field()
     estimate_usd = usd_field()

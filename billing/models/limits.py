@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
@@ -12,7 +13,10 @@ class Period(models.TextChoices):
 
 
 class Budget(models.Model):
-    """A cap on the charges and holds of the calls that start in one period, in the tenant's time zone."""
+    """A cap on the charges and holds of the calls that start in one period, in the tenant's time zone.
+
+    Only its credits may change: the running count is for one key, user and period.
+    """
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="budgets", db_index=False)
     key = models.ForeignKey(ApiKey, models.PROTECT, null=True, blank=True, related_name="budgets")
@@ -30,16 +34,20 @@ class Budget(models.Model):
 class BudgetUse(models.Model):
     """The book's running count for a budget. It is apart from the budget, so that an edit cannot undo it."""
 
-    budget = models.OneToOneField(Budget, models.CASCADE, primary_key=True, related_name="use")
-    counted = models.TextField()  # the period and scope that the sums are for; any other is counted afresh
+    # No constraint, so that deleting a budget cannot fail a transaction that is counting in it.
+    budget = models.OneToOneField(
+        Budget, models.CASCADE, primary_key=True, db_constraint=False, related_name="use"
+    )
+    counted_from = models.DateTimeField(null=True)  # if this is not the period's start, it is counted afresh
     spent = credits_field()
     held = credits_field()
 
 
 class RequestWindow(models.Model):
-    """The last minute's requests under one rate limit, as [second, count] pairs."""
+    """The last minute's requests under one rate limit."""
 
     pk = models.CompositePrimaryKey("tenant_id", "scope")
     tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False)
     scope = models.TextField()
-    seconds = models.JSONField()
+    second = models.BigIntegerField()  # since the epoch
+    counts = ArrayField(models.IntegerField())  # for that second, then for each one before it

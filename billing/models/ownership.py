@@ -3,6 +3,8 @@ from django.db.models.functions import Now
 
 from tenants.models import Tenant
 
+MAX_ID_LENGTH = 600  # an index entry has room for no more
+
 
 class OwnedId(models.Model):
     """Whose a provider's id is. Tenants share the provider's account, so only we can keep them apart."""

@@ -1,0 +1,73 @@
+"""Group commit: whatever queues up during one commit goes into the next."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Batcher(Generic[T]):
+    """Runs `commit` on its own thread, over batches that take turns between tenants."""
+
+    def __init__(self, commit: Callable[[list[T]], list[Any]], max_size: int) -> None:
+        self._commit, self._max_size = commit, max_size
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "book")
+        self._waiting: dict[int, deque[tuple[T, asyncio.Future[Any]]]] = {}
+        self._running: list[tuple[T, asyncio.Future[Any]]] = []
+        self._started_at = 0.0
+        self._task: asyncio.Task[None] | None = None
+        self.on_unclaimed: Callable[[T, Any], None] = lambda item, result: None
+
+    def submit(self, tenant_id: int, item: T) -> asyncio.Future[Any]:
+        result = self._loop.create_future()
+        self._waiting.setdefault(tenant_id, deque()).append((item, result))
+        if self._task is None:
+            self._task = self._loop.create_task(self._run())
+        return result
+
+    @property
+    def stuck_seconds(self) -> float:
+        return self._loop.time() - self._started_at if self._running else 0
+
+    def give_up(self, answer: Any) -> None:
+        """Answer all who wait. What is being committed may still be, and then goes to `on_unclaimed`."""
+        for entries in (self._running, *self._waiting.values()):
+            for _, result in entries:
+                if not result.done():
+                    result.set_result(answer)
+        self._waiting.clear()
+
+    async def close(self, last: Callable[[], None]) -> None:
+        if self._task:
+            await self._task
+        await self._loop.run_in_executor(self._thread, last)
+        self._thread.shutdown()
+
+    async def _run(self) -> None:
+        while self._waiting:
+            self._running, self._started_at = self._take(), self._loop.time()
+            items = [item for item, _ in self._running]
+            try:
+                answers = await self._loop.run_in_executor(self._thread, self._commit, items)
+            except Exception as error:
+                answers = [error] * len(items)
+            for (item, result), answer in zip(self._running, answers, strict=True):
+                if result.done():
+                    self.on_unclaimed(item, answer)
+                else:
+                    result.set_result(answer)
+        self._running, self._task = [], None
+
+    def _take(self) -> list[tuple[T, asyncio.Future[Any]]]:
+        batch: list[tuple[T, asyncio.Future[Any]]] = []
+        share = max(1, self._max_size // len(self._waiting))
+        for tenant_id in list(self._waiting)[: self._max_size]:
+            entries = self._waiting.pop(tenant_id)
+            batch += [entries.popleft() for _ in range(min(share, len(entries)))]
+            if entries:
+                self._waiting[tenant_id] = entries  # at the back of the line
+        return batch

@@ -1,0 +1,183 @@
+"""What the rules work on: the accounts of one transaction, in memory, and the changes made to them."""
+
+from collections import defaultdict
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Model
+from msgspec import Struct
+
+from billing import catalog
+from billing.ledger.rows import Row
+from billing.models.ownership import MAX_ID_LENGTH
+from billing.text import clean
+from providers.outcomes import PriceStamp
+from providers.usage import Ref
+
+
+class Account(Struct, gc=False):
+    tenant_id: int
+    balance: Decimal
+    held: Decimal
+    held_by_jobs: Decimal
+    seq: int
+    ts: datetime | None
+    in_flight: dict[str, int]
+    due_at: datetime | None = None
+    lapsing_before: datetime | None = None
+    drawn_seq: int = 0
+
+    @property
+    def available(self) -> Decimal:
+        return self.balance - self.held
+
+
+class Reservation(Struct, kw_only=True, gc=False):
+    req_id: str
+    tenant_id: int
+    started_at: datetime
+    deadline: datetime | None
+    process_id: str
+    job_id: str = ""
+    submit_seq: int | None = None
+    fingerprint: str
+    hold: Decimal
+    estimate_usd: Decimal
+    credits_per_usd: Decimal
+    exempt: bool
+    price_stamp: PriceStamp
+    key_id: str
+    user: str
+    tags: dict[str, str]
+    upstream: str
+    provider: str
+    endpoint: str
+    requested_model: str
+    venue: str
+    actor: str
+    reference: str
+
+
+class Budget(Struct, gc=False):
+    budget_id: int
+    tenant_id: int
+    key_id: str | None
+    user: str
+    period: str
+    credits: Decimal
+    counted_from: datetime | None
+    spent: Decimal
+    held: Decimal
+
+
+class Window(Struct, gc=False):
+    tenant_id: int
+    scope: str
+    second: int
+    counts: list[int]
+
+
+class Opening(Struct):
+    """What a transaction reads once it has its locks."""
+
+    now: datetime
+    version: catalog.Version
+    accounts: list[Account] = []
+    reservations: list[Reservation] = []
+    budgets: list[Budget] = []
+    windows: list[Window] = []
+
+
+class Changes:
+    """What has yet to be written."""
+
+    def __init__(self) -> None:
+        self.accounts: dict[int, Account] = {}
+        self.rows: dict[int, list[Row]] = defaultdict(list)
+        self.opened: dict[str, Reservation] = {}
+        self.closed: list[str] = []
+        self.budgets: dict[int, Budget] = {}
+        self.windows: dict[tuple[int, str], Window] = {}
+        self.owned: list[dict[str, Any]] = []
+        self.created: list[Model] = []  # rows of other tables that must commit with these
+
+
+class Books:
+    """The state of one transaction. The store adds the steps that need the database."""
+
+    def __init__(self, opening: Opening) -> None:
+        self.now = opening.now
+        self.version = opening.version
+        self.accounts = {account.tenant_id: account for account in opening.accounts}
+        self.reservations = {reservation.req_id: reservation for reservation in opening.reservations}
+        self.windows = {(window.tenant_id, window.scope): window for window in opening.windows}
+        self.budgets: dict[int, list[Budget]] = {}
+        for budget in opening.budgets:
+            self.budgets.setdefault(budget.tenant_id, []).append(budget)
+        self.changes = Changes()
+
+    @cached_property
+    def catalog(self) -> catalog.Catalog:
+        return catalog.at(self.version)
+
+    def record(self, account: Account, req_id: str) -> list[Row]:
+        """The rows that an id already has, oldest first."""
+        raise NotImplementedError
+
+    def recount(self, budget: Budget, start: datetime) -> None:
+        """Count a budget afresh from the ledger and the open holds."""
+        raise NotImplementedError
+
+    def forget_budget_counts(self, account: Account) -> None:
+        """After a change to an earlier charge: each budget is counted afresh when it is next needed."""
+        raise NotImplementedError
+
+    def post(self, account: Account, row: Row) -> Row:
+        """Append a row. Nothing else moves a balance."""
+        account.seq += 1
+        account.balance += row.amount
+        if account.ts is None or account.ts < self.now:  # a clock that steps back must not reorder the ledger
+            account.ts = self.now
+        row.seq, row.ts, row.balance_after = account.seq, account.ts, account.balance
+        self.changes.accounts[account.tenant_id] = account
+        self.changes.rows[account.tenant_id].append(row)
+        return row
+
+    def open(self, account: Account, reservation: Reservation) -> None:
+        self.reservations[reservation.req_id] = self.changes.opened[reservation.req_id] = reservation
+        self._count(account, reservation, +1)
+
+    def close(self, account: Account, reservation: Reservation) -> None:
+        del self.reservations[reservation.req_id]
+        if not self.changes.opened.pop(reservation.req_id, None):
+            self.changes.closed.append(reservation.req_id)
+        self._count(account, reservation, -1)
+
+    def reservation(self, account: Account, req_id: str) -> Reservation | None:
+        found = self.reservations.get(req_id)
+        return found if found and found.tenant_id == account.tenant_id else None
+
+    def own(self, account: Account, upstream: str, req_id: str, refs: list[Ref], **about: Any) -> None:
+        owner = {"tenant_id": account.tenant_id, "upstream": upstream, "req_id": req_id, "facts": {}} | about
+        self.changes.owned += [
+            owner | {"kind": ref.kind, "provider_id": clean(ref.id, MAX_ID_LENGTH)} for ref in refs
+        ]
+
+    def _count(self, account: Account, reservation: Reservation, sign: int) -> None:
+        self.changes.accounts[account.tenant_id] = account
+        account.held += sign * reservation.hold
+        if reservation.submit_seq:
+            account.held_by_jobs += sign * reservation.hold
+            return
+        for scope in limit_scopes(reservation.key_id, reservation.upstream):
+            if calls := account.in_flight.get(scope, 0) + sign:
+                account.in_flight[scope] = calls
+            else:
+                del account.in_flight[scope]
+
+
+def limit_scopes(key_id: str, upstream: str) -> tuple[str, str, str]:
+    """The names under which a call is counted: for its tenant, its key and its tenant's share of an upstream."""
+    return "tenant", f"key:{key_id}", f"upstream:{upstream}"

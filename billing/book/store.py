@@ -1,0 +1,125 @@
+"""Applies a list of operations in one transaction: lock the accounts, run the rules, write, commit."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db.models import Q, Sum
+
+from billing import models
+from billing.book import credits, rules, sql
+from billing.book import operations as ops
+from billing.book.refusals import Reason, Refused
+from billing.book.state import Account, Books, Budget, Changes, limit_scopes
+from billing.ledger import store as ledger
+from billing.ledger.rows import REQUEST_KINDS, Row
+from billing.money import ZERO
+from billing.text import clean
+
+MAX_OPERATIONS = 1000
+LOCK_WAIT_MS = 10_000
+
+RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
+    ops.Admit: rules.admit,
+    ops.Reserve: rules.reserve,
+    ops.Restore: rules.restore,
+    ops.Submit: rules.submit,
+    ops.Settle: rules.settle,
+    ops.Reap: rules.reap,
+    ops.Own: rules.own,
+    ops.TopUp: credits.top_up,
+    ops.Adjust: credits.adjust,
+}
+
+
+class CommitInDoubt(OperationalError):
+    """The connection failed once the commit was on its way, so the operations may or may not be booked."""
+
+
+def apply(operations: Sequence[ops.Operation], *, lock_wait_ms: int = LOCK_WAIT_MS) -> list[Any]:
+    """Each operation's result, or the `Refused` that says why it changed nothing.
+
+    Inside `atomic()` the operations commit with the caller's other writes. With no wait, those whose
+    account is locked are refused as busy.
+    """
+    if len(operations) > MAX_OPERATIONS:
+        raise ValueError(f"Apply at most {MAX_OPERATIONS} operations at once.")
+    commit = not connection.in_atomic_block
+    with transaction.atomic(savepoint=False):
+        books = _open(operations, lock_wait_ms)
+        results = [_run(operation, books, lock_wait_ms) for operation in operations]
+        books.flush(commit=commit)
+    return results
+
+
+def apply_one(operation: ops.Operation) -> Any:
+    (result,) = apply([operation])
+    if isinstance(result, Refused):
+        raise result
+    return result
+
+
+def _open(operations: Sequence[ops.Operation], lock_wait_ms: int) -> "StoredBooks":
+    req_ids, scopes, users = [], set[str](), {""}
+    for op in operations:
+        if isinstance(op, ops.Reserve | ops.Admit):
+            scopes.update(limit_scopes(op.caller.key_id, op.upstream))
+            users.add(clean(op.caller.user))
+            if isinstance(op, ops.Admit) or not op.fingerprint:
+                continue  # its id was minted just now, so there is nothing to look up
+        elif isinstance(op, ops.Restore):
+            users.add(op.reservation.user)
+        req_ids.append(clean(op.req_id))
+    return StoredBooks(sql.read({op.tenant_id for op in operations}, req_ids, scopes, users, lock_wait_ms))
+
+
+def _run(operation: ops.Operation, books: Books, lock_wait_ms: int) -> Any:
+    account = books.accounts.get(operation.tenant_id)
+    if account is None and lock_wait_ms:
+        return Refused(Reason.NOT_FOUND, "There is no such tenant.")
+    if account is None:
+        return Refused(Reason.ACCOUNT_BUSY, "This account is busy. Try again.", retry_after_seconds=1)
+    try:
+        return RULES[type(operation)](operation, account, books)
+    except Refused as refusal:
+        return refusal.with_traceback(None)
+
+
+class StoredBooks(Books):
+    def flush(self, *, commit: bool = False) -> None:
+        """Write the changes so far, so that a query in this transaction sees them."""
+        changes, self.changes = self.changes, Changes()
+        for model, instances in groupby(changes.created, type):
+            model._default_manager.bulk_create(list(instances), ignore_conflicts=True)
+        try:
+            sql.write(changes, commit=commit)
+        except (OperationalError, InterfaceError) as error:
+            if commit and connection.connection.closed:
+                raise CommitInDoubt(str(error)) from error
+            raise
+
+    def record(self, account: Account, req_id: str) -> list[Row]:
+        unwritten = [row for row in self.changes.rows.get(account.tenant_id, ()) if row.req_id == req_id]
+        return ledger.record(account.tenant_id, clean(req_id)) + unwritten
+
+    def recount(self, budget: Budget, start: datetime) -> None:
+        self.flush()
+        budget.counted_from = start
+        budget.spent, budget.held = budget_use(budget.tenant_id, budget.key_id, budget.user, start)
+        self.changes.budgets[budget.budget_id] = budget
+
+    def forget_budget_counts(self, account: Account) -> None:
+        models.BudgetUse.objects.filter(budget__tenant_id=account.tenant_id).update(counted_from=None)
+        for budget in self.budgets.get(account.tenant_id, ()):
+            budget.counted_from = None
+
+
+def budget_use(tenant_id: int, key_id: str | None, user: str, start: datetime) -> tuple[Decimal, Decimal]:
+    """What was charged, and what is held, for a budget's calls that started since `start`."""
+    calls = Q(started_at__gte=start) & (Q(key_id=key_id) if key_id else Q()) & (Q(user=user) if user else Q())
+    charged = ledger.totals(tenant_id, calls & Q(ts__gte=start, kind__in=REQUEST_KINDS), sum=Sum("amount"))
+    held = models.Reservation.objects.filter(calls, tenant_id=tenant_id).aggregate(sum=Sum("hold"))
+    return -(charged["sum"] or ZERO), held["sum"] or ZERO
