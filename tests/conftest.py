@@ -2,6 +2,7 @@ from hypothesis import settings
 
 pytest_plugins = [
     "tests.support.database",
+    "tests.support.gateway",
     "tests.support.simulators",
 ]
 

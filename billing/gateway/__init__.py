@@ -1,0 +1,1 @@
+"""The gateway: a plain ASGI app beside Django, at /p/<upstream>/<the provider's path>."""

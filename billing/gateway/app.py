@@ -1,0 +1,197 @@
+"""Takes a request from its key to its reply."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from django.db import Error as DatabaseError
+
+from billing import catalog, ownership, tallies
+from billing.book import Admit, Caller, Own, Reason, Refused
+from billing.book.limits import invalid_key
+from billing.book.refusals import meter_unavailable
+from billing.book.writer import Writer
+from billing.calls import Call
+from billing.catalog import Catalog
+from billing.gateway import intake
+from billing.gateway.reply import Reply, Send
+from billing.ids import new_id
+from billing.models import OwnedId, Tally
+from billing.text import clean
+from billing.threads import in_thread
+from providers.adapters import ADAPTERS
+from providers.adapters.base import BadRequest, Request, Route
+from providers.client import Client
+from providers.upstreams import Target
+from providers.usage import Ref
+from tenants.models import digest
+
+MAX_QUOTES = 5  # a request is quoted again when prices or upstreams change under it
+LOOKUP_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+class Gateway:
+    """`async with Gateway() as app`. Leaving waits for every call to settle, even if its caller has gone."""
+
+    async def __aenter__(self) -> Self:
+        self._resources = AsyncExitStack()
+        self.writer = await self._resources.enter_async_context(Writer())
+        self.client = await self._resources.enter_async_context(Client())
+        self._open_requests = 0
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._open_requests:
+            await asyncio.sleep(0.05)
+        await self._resources.aclose()
+
+    async def __call__(self, scope: dict[str, Any], receive: intake.Receive, send: Send) -> None:
+        visit = Visit(self, scope, receive, send)
+        self._open_requests += 1
+        try:
+            await visit.serve()
+        except Refused as refusal:
+            await visit.refuse(refusal)
+        except BadRequest as error:
+            await visit.refuse(Refused(Reason.INVALID_REQUEST, clean(str(error), 1000)))
+        except intake.ClientLeft:
+            pass
+        except Exception:
+            logger.exception("The gateway failed.", extra={"req_id": visit.reply.req_id})
+            if not visit.reply.started:
+                await visit.refuse(Refused(Reason.INTERNAL_ERROR, "The gateway failed. Tell the operator."))
+        finally:
+            self._open_requests -= 1
+
+
+class Visit:
+    """One request."""
+
+    tenant_id = 0
+    catalog: Catalog
+    target: Target
+    caller: Caller
+
+    def __init__(self, gateway: Gateway, scope: dict[str, Any], receive: intake.Receive, send: Send) -> None:
+        self.writer, self.client, self.receive = gateway.writer, gateway.client, receive
+        self.upstream, self.request = intake.read_head(scope)
+        self.websocket = scope["type"] == "websocket"
+        self.reply = Reply(send, new_id(), ADAPTERS["openai"], "websocket.http" if self.websocket else "http")
+        self.unpriced_model = ""
+
+    async def serve(self) -> None:
+        if self.websocket:
+            raise Refused(Reason.WEBSOCKET, "WebSockets cannot be metered. Use the provider's HTTP routes.")
+        await self._identify()
+        route, fields = self._route(self.request)
+        self.request.body = await intake.read_body(self.request, self.receive)
+        for quotes_left in reversed(range(MAX_QUOTES)):
+            try:
+                await self._relay(self.plan(self.request, route, fields))
+                return
+            except Refused as refusal:
+                if refusal.reason is not Reason.STALE_QUOTE or not quotes_left:
+                    raise
+            await self._identify()
+            route, fields = self._route(self.request)
+
+    async def refuse(self, refusal: Refused) -> None:
+        subject = self.unpriced_model if refusal.reason is Reason.MODEL_UNPRICED else ""
+        tallies.count(Tally.Kind.REFUSAL, refusal.reason.value, subject, self.tenant_id or None)
+        await self.reply.refuse(refusal)
+
+    def plan(self, request: Request, route: Route, fields: dict[str, str]) -> Call:
+        plan = route.plan(request, fields, self.target)
+        if route.metered and not plan.demands:
+            raise BadRequest("This request asks for no work that can be metered. Check its body.")
+        return Call(
+            self.reply.req_id, self.tenant_id, self.caller, self.target, route.endpoint, request, plan
+        )
+
+    async def owned(self, refs: list[Ref]) -> dict[Ref, OwnedId]:
+        exempt = self.catalog.access.tenants[self.tenant_id].exempt
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                return await in_thread(
+                    lambda: ownership.check_owned(self.tenant_id, self.upstream, refs, exempt=exempt)
+                )
+        except (DatabaseError, TimeoutError):
+            if exempt:
+                return {}
+            raise meter_unavailable() from None
+
+    async def _relay(self, call: Call) -> None:
+        owned = await self.owned(call.plan.refs) if call.plan.refs else {}
+        if call.plan.demands:
+            await self._metered(call, sum([record.input_tokens for record in owned.values()]))
+        else:
+            await self._free(call)
+
+    async def _metered(self, call: Call, passed_tokens: int) -> None:
+        reserve = call.reservation(
+            self.catalog, process_id=self.writer.process_id, passed_tokens=passed_tokens
+        )
+        if reserve.quote.unpriced_model is not None:
+            self.unpriced_model = f"{self.target.provider}/{reserve.quote.unpriced_model}"
+        row = await call.run(reserve, self.writer, self.client, self.reply)
+        await self.reply.finish(call, row)
+
+    async def _free(self, call: Call) -> None:
+        about: dict[str, Any] = {
+            "tenant_id": self.tenant_id,
+            "req_id": call.req_id,
+            "upstream": self.upstream,
+        }
+        new_work = not call.plan.refs
+        version = self.catalog.version.pricing
+        await self.writer.ask(Admit(caller=self.caller, new_work=new_work, pricing_version=version, **about))
+        self.reply.patience_seconds = None
+        await call.send(self.client, self.reply)
+        if call.exchange.accepted and call.exchange.reader and call.exchange.reader.reading.created:
+            await self.writer.record(Own(refs=call.exchange.reader.reading.created, **about))
+        await self.reply.finish(call)
+
+    async def _identify(self) -> None:
+        """Find the upstream and the key. The book checks both again; only a miss needs the database here."""
+        if known := catalog.last():
+            try:
+                return self._find(known)
+            except Refused as refusal:
+                if refusal.reason not in (Reason.UNKNOWN_UPSTREAM, Reason.INVALID_KEY):
+                    raise
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                known = await in_thread(catalog.fresh)
+        except (DatabaseError, TimeoutError):
+            raise meter_unavailable() from None
+        return self._find(known)
+
+    def _find(self, known: Catalog) -> None:
+        target = known.pricing.upstreams.get(self.upstream)
+        if target is None:
+            raise Refused(
+                Reason.UNKNOWN_UPSTREAM,
+                f"There is no upstream {clean(self.upstream)}. The base URL must be /p/<upstream>.",
+            )
+        self.catalog, self.target = known, target
+        self.reply.adapter = adapter = ADAPTERS[target.provider]
+        key = known.access.keys_by_digest.get(digest(adapter.caller_key(self.request)))
+        if key is None:
+            raise invalid_key()
+        if key.tenant_id is None:
+            raise Refused(
+                Reason.SCOPE_NOT_ALLOWED, "Only a tenant's key can call providers. Use one of those."
+            )
+        self.tenant_id, self.caller = key.tenant_id, intake.read_caller(key.id, self.request)
+
+    def _route(self, request: Request) -> tuple[Route, dict[str, str]]:
+        if found := self.reply.adapter.match(request.method, request.path):
+            return found
+        raise Refused(
+            Reason.UNKNOWN_ROUTE,
+            f"{request.method} {clean(request.path)} is not a route that Tollbook meters for "
+            f"{self.target.provider}. Check the base URL, or see the provider table in the docs.",
+        )

@@ -1,0 +1,80 @@
+"""Reads a caller's request, within limits of size and time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from django.conf import settings
+
+from billing.book import Caller, Reason, Refused
+from providers.adapters.base import Request
+
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+
+MAX_TAGS = 20
+MAX_LABEL = 200
+
+
+class ClientLeft(Exception):
+    pass
+
+
+def read_head(scope: dict[str, Any]) -> tuple[str, Request]:
+    """The upstream's name, and the request without its body."""
+    name, _, path = scope["raw_path"].decode(errors="replace").removeprefix("/p/").partition("/")
+    return name, Request(
+        scope.get("method", "GET"),
+        f"/{path}",
+        scope["query_string"].decode(errors="replace"),
+        {name.decode(): value.decode(errors="replace") for name, value in scope["headers"]},
+        public_url=f"{settings.PUBLIC_URL}/p/{name}",
+    )
+
+
+def read_caller(key_id: str, request: Request) -> Caller:
+    user, tags = request.headers.get("x-tollbook-user", ""), request.headers.get("x-tollbook-tags")
+    if len(user) > MAX_LABEL:
+        raise Refused(Reason.INVALID_REQUEST, f"x-tollbook-user is over {MAX_LABEL} characters. Shorten it.")
+    return Caller(key_id=key_id, user=user, tags=_tags(tags) if tags else {})
+
+
+async def read_body(request: Request, receive: Receive) -> bytes:
+    limit = settings.MAX_REQUEST_BYTES
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise Refused(Reason.INVALID_REQUEST, "A compressed request cannot be metered. Send it uncompressed.")
+    parts, size = [], 0
+    try:
+        async with asyncio.timeout(settings.REQUEST_READ_SECONDS):
+            while True:
+                message = await receive()
+                if message["type"] != "http.request":
+                    raise ClientLeft
+                parts.append(message["body"])
+                if (size := size + len(parts[-1])) > limit:
+                    raise _too_large(limit)
+                if not message["more_body"]:
+                    return b"".join(parts)
+    except TimeoutError:
+        raise Refused(
+            Reason.REQUEST_TIMEOUT,
+            f"The request took over {settings.REQUEST_READ_SECONDS:g} s to arrive. Send it again, or send less.",
+        ) from None
+
+
+def _tags(header: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in header.split(",") if pair.strip()]
+    tags = {name.strip(): value.strip() for name, _, value in pairs}
+    if "" in tags or not all(sign for _, sign, _ in pairs):
+        raise Refused(Reason.INVALID_REQUEST, "x-tollbook-tags is malformed. Write it as a=b,c=d.")
+    if len(tags) > MAX_TAGS or any(len(text) > MAX_LABEL for pair in tags.items() for text in pair):
+        raise Refused(
+            Reason.INVALID_REQUEST,
+            f"x-tollbook-tags may hold {MAX_TAGS} tags, with names and values of up to {MAX_LABEL} characters.",
+        )
+    return tags
+
+
+def _too_large(limit: int) -> Refused:
+    return Refused(Reason.REQUEST_TOO_LARGE, f"The request body is over {limit:,} bytes. Send less.")

@@ -1,0 +1,135 @@
+"""Writes to the caller. A caller that leaves or lags never keeps us from reading on to the usage."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from billing.book import Reason, Refused
+from billing.calls import Call
+from billing.ledger.rows import Row
+from billing.money import plain
+from providers.adapters.base import Adapter
+from providers.client import Exchange
+
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+Headers = Iterable[tuple[str, str]]
+
+BUFFER_BYTES = 4 * 2**20
+LAG_SECONDS = 5.0  # how long in all a metered call waits for a caller whose buffer is full
+STALL_SECONDS = 60.0  # how long one write may wait otherwise
+
+
+class Reply:
+    def __init__(self, send: Send, req_id: str, adapter: Adapter, kind: str = "http") -> None:
+        self.req_id, self.adapter = req_id, adapter
+        self.patience_seconds: float | None = LAG_SECONDS  # None lets a free download go at the caller's pace
+        self.started = False
+        self._send, self._kind = send, kind
+        self._pump: asyncio.Task[None] | None = None
+        self._buffer: list[bytes] = []
+        self._buffered_bytes = 0
+        self._dropped = False
+
+    async def write(self, exchange: Exchange, data: bytes) -> None:
+        if self._dropped:
+            return
+        if not self.started:
+            await self._start(exchange.status or 200, self.adapter.reply_headers(exchange.headers))
+        self._buffer.append(data)
+        self._buffered_bytes += len(data)
+        if self._pump is None:
+            self._pump = asyncio.create_task(self._drain())
+        elif self._buffered_bytes > BUFFER_BYTES:
+            await self._wait_for_caller(self.patience_seconds)
+
+    async def finish(self, call: Call, row: Row | None = None) -> None:
+        """Send the rest of the provider's reply, or say why there is none."""
+        exchange = call.exchange
+        if self.started:
+            await self._wait_for_caller(None)
+            # Leaving a broken stream unfinished breaks the caller's connection too, so its SDK notices.
+            if not self._dropped:
+                await self._body(exchange.rest, more=_broke_off(exchange))
+        elif refusal := failure_of(call):
+            await self.refuse(refusal, _charge(row))
+        else:
+            body = exchange.rest
+            if not exchange.accepted and call.target.credential:
+                body = body.replace(call.target.credential.encode(), b"[redacted]")
+            headers = self.adapter.reply_headers(exchange.headers)
+            await self.whole(exchange.status or 502, [*headers, *_charge(row)], body)
+
+    async def refuse(self, refusal: Refused, extra: Headers = ()) -> None:
+        status = refusal.reason.status
+        headers = [("content-type", "application/json"), *extra]
+        if refusal.retry_after_seconds:
+            headers.append(("retry-after", str(refusal.retry_after_seconds)))
+        elif status < 500 or refusal.reason is Reason.UPSTREAM_UNAVAILABLE:
+            headers.append(("x-should-retry", "false"))
+        await self.whole(
+            status, headers, self.adapter.error_body(status, refusal.reason.value, refusal.message)
+        )
+
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        await self._start(status, headers)
+        await self._body(body, more=False)
+
+    async def _start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        raw = [(name.encode(), value.encode(errors="surrogateescape")) for name, value in headers]
+        raw.append((b"x-tollbook-request-id", self.req_id.encode()))
+        await self._send({"type": f"{self._kind}.response.start", "status": status, "headers": raw})
+
+    def _body(self, data: bytes, *, more: bool) -> Awaitable[None]:
+        return self._send({"type": f"{self._kind}.response.body", "body": data, "more_body": more})
+
+    async def _drain(self) -> None:
+        try:
+            while self._buffer:
+                data = b"".join(self._buffer)
+                self._buffer, self._buffered_bytes = [], 0
+                await self._body(data, more=True)
+        except OSError:
+            self._dropped = True
+        finally:
+            self._pump = None
+
+    async def _wait_for_caller(self, patience_seconds: float | None) -> None:
+        if pump := self._pump:
+            clock = asyncio.get_running_loop().time
+            began = clock()
+            await asyncio.wait(
+                [pump], timeout=STALL_SECONDS if patience_seconds is None else patience_seconds
+            )
+            if patience_seconds is not None:
+                self.patience_seconds = patience_seconds - (clock() - began)
+            if not pump.done():
+                pump.cancel()
+                self._dropped, self._buffer = True, []
+
+
+def failure_of(call: Call) -> Refused | None:
+    """What to tell the caller in place of a reply that did not come, or that is not for its eyes."""
+    exchange = call.exchange
+    if call.rejected:
+        message = (
+            f"The upstream {call.target.name} is unavailable, and nothing is charged. Tell the operator."
+        )
+        return Refused(Reason.UPSTREAM_UNAVAILABLE, message)
+    if not exchange.dispatched:
+        return Refused(
+            Reason.PROVIDER_UNREACHABLE, f"{exchange.failure} Nothing was sent or charged. Try again."
+        )
+    if exchange.status is None or (exchange.accepted and _broke_off(exchange)):
+        reason = Reason.PROVIDER_TIMEOUT if exchange.timed_out else Reason.NO_ANSWER
+        charged = " It may have done the work, so an estimate is charged." if call.plan.demands else ""
+        return Refused(reason, f"{exchange.failure}{charged}")
+    return None
+
+
+def _broke_off(exchange: Exchange) -> bool:
+    return bool(exchange.failure) and not (exchange.reader and exchange.reader.reading.complete)
+
+
+def _charge(row: Row | None) -> Headers:
+    return [("x-tollbook-credits", plain(row.credits))] if row else []

@@ -1,0 +1,29 @@
+"""An id in a request passes only if it is this tenant's."""
+
+from collections.abc import Sequence
+
+from billing.book import Reason, Refused
+from billing.models import OwnedId
+from billing.models.ownership import MAX_ID_LENGTH
+from billing.text import clean
+from providers.usage import Ref
+
+
+def check_owned(tenant_id: int, upstream: str, refs: Sequence[Ref], *, exempt: bool) -> dict[Ref, OwnedId]:
+    """The tenant's records of these ids. The exempt tenant may also use ids that nobody owns."""
+    found = OwnedId.objects.filter(
+        upstream=upstream, provider_id__in={clean(r.id, MAX_ID_LENGTH) for r in refs}
+    )
+    owners = {(owned.kind, owned.provider_id): owned for owned in found}
+    mine = {}
+    for ref in refs:
+        owned = owners.get((ref.kind, clean(ref.id, MAX_ID_LENGTH)))
+        if owned and owned.tenant_id == tenant_id:
+            mine[ref] = owned
+        elif owned or not exempt:
+            # The same answer whether it is another tenant's or nobody's.
+            raise Refused(
+                Reason.NOT_FOUND,
+                f"There is no {ref.kind} {clean(ref.id)}. Use an id that this tenant made here.",
+            )
+    return mine

@@ -1,0 +1,46 @@
+"""The ASGI entry: the gateway at /p/, with no Django middleware on its path, and Django for the rest."""
+
+import gc
+from contextlib import AsyncExitStack
+from typing import Any
+
+import django
+from a2wsgi import WSGIMiddleware
+from django.conf import settings
+from django.core.handlers.wsgi import WSGIHandler
+
+django.setup()
+
+WEB_THREADS = 8
+
+
+class Application:
+    def __init__(self) -> None:
+        self.gateway: Any = None
+        # A fixed pool of threads keeps its database connections, and streams exports without buffering them.
+        self.web = WSGIMiddleware(WSGIHandler(), workers=WEB_THREADS)  # type: ignore[arg-type]
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        elif self.gateway and (scope["path"].startswith("/p/") or scope["type"] == "websocket"):
+            await self.gateway(scope, receive, send)
+        else:
+            await self.web(scope, receive, send)
+
+    async def _live(self, receive: Any, send: Any) -> None:
+        await receive()
+        async with AsyncExitStack() as running:
+            if settings.ROLE != "web":
+                from billing.gateway.app import Gateway
+
+                self.gateway = await running.enter_async_context(Gateway())
+            # What start-up loaded lives for ever, and a call leaves almost no cycles: collect seldom.
+            gc.freeze()
+            gc.set_threshold(50_000, 20, 100)
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+application = Application()
