@@ -1,0 +1,113 @@
+"""The prices at one moment, and the three things that they answer: a quote, a cost and a floor."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from providers.outcomes import ZERO, Cost, Item, PriceStamp, Quote, Unpriced, total_usd
+from providers.prices import holds
+from providers.prices.fields import BATCH, ESTIMATE, REPORTED_COST
+from providers.prices.lookup import Lookup
+from providers.prices.tariff import ONE, Tariff
+from providers.upstreams import Target
+from providers.usage import Demand, Reading, Usage
+
+REPORTED = "reported"  # in place of a snapshot's name, where the provider gave the cost
+
+
+class PriceList:
+    __slots__ = ("lookup", "stamp")
+
+    def __init__(self, lookup: Lookup, stamp: PriceStamp) -> None:
+        self.lookup, self.stamp = lookup, stamp
+
+    def tariff(self, provider: str, model: str, requested: str = "") -> Tariff | None:
+        return self.lookup.tariff(provider, model, self.stamp.at, requested)
+
+    def quote(self, target: Target, endpoint: str, demands: list[Demand], passed_tokens: int = 0) -> Quote:
+        """Size a reservation. `passed_tokens` is input that the request names by id."""
+        if passed_tokens and demands:
+            demands = [
+                replace(demands[0], input_tokens=demands[0].input_tokens + passed_tokens),
+                *demands[1:],
+            ]
+        quote = Quote(hold_usd=ZERO, estimate_usd=ZERO, stamp=self.stamp, demands=demands)
+        for demand in demands:
+            size = holds.size(self.tariff(target.provider, demand.model), demand, target, endpoint)
+            if size is None:
+                quote.unpriced_model = quote.unpriced_model or demand.model
+                continue
+            quote.hold_usd += size.hold_usd
+            quote.estimate_usd += size.estimate_usd
+            if len(demands) == 1:
+                quote.output_limit, quote.output_usd_per_token = size.output_limit, size.output_usd_per_token
+        return quote
+
+    def cost(self, provider: str, reading: Reading, demand: Demand) -> Cost | Unpriced:
+        """What the provider bills for a reply, or why we cannot say."""
+        model = reading.model or demand.model
+        if (usd := reading.reported_usd) is not None and usd.is_finite() and usd >= 0:
+            items = [Item(REPORTED_COST, ONE, usd)]
+            return Cost(items=items, pricing_key=f"{provider}/{model}", pricing_snapshot=REPORTED)
+
+        served = self.tariff(provider, model, demand.model)
+        if (main := served or self.tariff(provider, demand.model)) is None:
+            return Unpriced.MODEL_UNKNOWN
+        # The lines of a batch claim the default tier.
+        tier = (
+            BATCH if demand.service_tier == BATCH else (reading.service_tier or demand.service_tier).lower()
+        )
+        cost = Cost(items=[], pricing_key=main.key, pricing_snapshot=main.source, estimated=served is None)
+        parts = reading.usage or [Usage()]
+        for part in parts:
+            elsewhere = part.model and part.model not in (model, demand.model)
+            if (tariff := self.tariff(provider, part.model) if elsewhere else main) is None:
+                return Unpriced.MODEL_UNKNOWN
+            bill = tariff.bill(part, tier, demand.modifiers | part.modifiers)
+            if not bill.complete and (len(parts) == 1 or _has_work(part)):
+                return Unpriced.UNIT_MISSING
+            cost.items += (
+                [replace(item, model=part.model) for item in bill.items] if elsewhere else bill.items
+            )
+            cost.estimated |= bill.estimated
+            cost.cache_saved_usd += bill.cache_saved_usd
+        if len(parts) > 1:
+            cost.items = merged(cost.items)
+        return cost if cost.items else Unpriced.UNIT_MISSING
+
+    def floor(
+        self, provider: str, quote: Quote, seen: Usage | None, *, only_seen: bool = False
+    ) -> list[Item]:
+        """What doubt pays: the estimate, corrected by what was seen of the first demand's reply.
+
+        With `only_seen` it is just that reply's input and the output that was seen.
+        """
+        lump = [Item(ESTIMATE, ONE, quote.estimate_usd, floor=True)] if quote.estimate_usd else []
+        items: list[Item] = []
+        for position, demand in enumerate(quote.demands[:1] if only_seen else quote.demands):
+            tariff = self.tariff(provider, demand.model) or (holds.STAND_IN if demand.cost_reported else None)
+            if tariff is None:
+                continue
+            likely = holds.likely_items(tariff, demand, None if position else seen, only_seen=only_seen)
+            if likely is None:
+                return lump
+            model = "" if demand.model == quote.demands[0].model else demand.model
+            items += [replace(item, model=model, floor=True) for item in likely]
+        if seen is None and not only_seen and total_usd(items) != quote.estimate_usd:
+            return lump  # a hold or a ceiling cut the estimate short
+        return merged(items) or lump
+
+
+def merged(items: Iterable[Item]) -> list[Item]:
+    """The same sum, with one line for each unit, price and model."""
+    quantities: dict[Item, Decimal] = {}
+    for item in items:
+        line = replace(item, quantity=ZERO)
+        quantities[line] = quantities.get(line, ZERO) + item.quantity
+    return [replace(line, quantity=quantity) for line, quantity in quantities.items()]
+
+
+def _has_work(part: Usage) -> bool:
+    tokens = part.input_tokens or part.output_tokens or part.cache_read_tokens or part.cache_write_tokens
+    return bool(tokens) or any(part.units.values())
