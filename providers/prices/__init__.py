@@ -3,6 +3,7 @@
 from providers.prices.fields import CATEGORIES, category
 from providers.prices.history import PriceHistory
 from providers.prices.listing import ModelPrices, UnitPrice, model_prices, models
+from providers.prices.lookup import undated
 from providers.prices.overrides import OVERRIDE_FIELDS, clean_prices, set_override
 from providers.prices.pricelist import PriceList, merged
 
@@ -19,4 +20,5 @@ __all__ = [
     "model_prices",
     "models",
     "set_override",
+    "undated",
 ]

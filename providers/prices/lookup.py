@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -49,6 +50,7 @@ class _Found(Struct):
     tariffs: dict[tuple[int, bool], Tariff] = {}  # by the row's period
 
 
+@lru_cache(maxsize=1024)
 def undated(model: str) -> str:
     return _DATE_SUFFIX.sub("", model)
 
