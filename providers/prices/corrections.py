@@ -35,6 +35,7 @@ MISSING = {
 SAME_AS = {
     "stability/core": "stability/stable-image-core",
     "stability/ultra": "stability/stable-image-ultra",
+    "assemblyai/universal-3-pro": "assemblyai/universal-3-5-pro",
     "assemblyai/universal": "assemblyai/universal-2",
 }
 ASSEMBLYAI_CENTS_PER_HOUR = {
@@ -49,6 +50,12 @@ ASSEMBLYAI_CENTS_PER_HOUR = {
     "filter_profanity": 1,
     "redact_pii": 8,
     "redact_pii_audio": 5,
+    "keyterms_prompt": 5,
+    "prompt": 5,
+    "domain": 15,
+    "translation": 6,
+    "speaker_identification": 2,
+    "custom_formatting": 3,
 }
 TOOL_FEES = {
     "openai": {
@@ -87,7 +94,7 @@ def corrected(rows: dict[str, Row]) -> dict[str, Row]:
 def _correct(key: str, row: Row) -> Row:
     provider, _, model = key.partition("/")
     prices = row.prices
-    if prices.get("output_cost_per_token"):
+    if prices.get("output_cost_per_token") and "output_cost_per_image_token" not in prices:
         prices = TOOL_FEES.get(provider, {}) | prices
 
     if provider == "stability" and prices.get(PER_IMAGE) == STABILITY_EDITS.get(model, 0) * CENT / 10:

@@ -8,7 +8,6 @@ from providers import units as u
 from providers.outcomes import ZERO, Item, total_usd
 from providers.prices import fields
 from providers.prices.tariff import MEGAPIXEL, ONE, SHARES, Bill, Tariff
-from providers.upstreams import Target
 from providers.usage import Demand, Usage
 
 LIKELY_OUTPUT_TOKENS = 4096
@@ -17,13 +16,14 @@ FALLBACK_OUTPUT_TOKENS = 32_768  # for a model whose own limit is not listed
 # The hold for a request whose size cannot be known, unless the upstream sets one for the route.
 DEFAULT_CEILING_USD = Decimal(1)
 CEILINGS_USD = {
-    "dataforseo": Decimal("0.25"),
+    "dataforseo": Decimal("0.1"),
     "black_forest_labs": Decimal("0.5"),
     "soniox": Decimal("0.5"),
     "replicate": Decimal(2),
     "fal_ai": Decimal(2),
     "runwayml": Decimal(5),
 }
+LEAST_CEILING_IN_ESTIMATES = 3  # so that a default suits a dear model too
 # Its estimate comes from these quantities, or where there is no price either, from a part of the ceiling.
 LIKELY_UNITS = {
     u.PIXELS: MEGAPIXEL,
@@ -47,27 +47,17 @@ class Size(Struct):
     output_usd_per_token: Decimal = ZERO
 
 
-def ceiling_usd(target: Target, endpoint: str) -> Decimal:
-    return target.hold_ceilings_usd.get(endpoint, CEILINGS_USD.get(target.provider, DEFAULT_CEILING_USD))
-
-
-def size(tariff: Tariff | None, demand: Demand, target: Target, endpoint: str) -> Size | None:
-    """None where the call has no price, and the provider will not report its cost either."""
-    if tariff is None or not _can_price(tariff, demand):
-        if not demand.cost_reported:
-            return None
-        tariff, most = STAND_IN, None
-    else:
-        most = _most(tariff, demand)
+def size(
+    tariff: Tariff, demand: Demand, ceiling_usd: Decimal | None, provider: str, *, bounded: bool
+) -> Size:
+    """`ceiling_usd` is the operator's for the route. Without `bounded`, the tariff only makes the estimate."""
     likely = likely_items(tariff, demand)
-    if most is None:
-        ceiling = ceiling_usd(target, endpoint)
+    if not bounded or (most := _most(tariff, demand)) is None:
+        ceiling = CEILINGS_USD.get(provider, DEFAULT_CEILING_USD) if ceiling_usd is None else ceiling_usd
         estimate = ceiling * LIKELY_PART_OF_CEILING if likely is None else total_usd(likely)
-        if not (demand.input_tokens or _has_measure(demand)):
-            estimate = min(
-                estimate, ceiling
-            )  # all of it is our guess, so the operator's ceiling knows better
-        return Size(max(ceiling, estimate), estimate)
+        if ceiling_usd is None:
+            ceiling = max(ceiling, estimate * LEAST_CEILING_IN_ESTIMATES)
+        return Size(ceiling, min(estimate, ceiling))
 
     hold = total_usd(most)
     estimate = hold if likely is None else min(hold, total_usd(likely))
@@ -82,6 +72,10 @@ def likely_items(
     """The estimate, corrected by what was seen. None where nothing says how much work there is."""
     output_limit = 0 if only_seen else min(_output_limit(tariff, demand), LIKELY_OUTPUT_TOKENS)
     units = demand.units
+    if u.BILLABLE_UNITS in units and tariff.measures != [
+        u.BILLABLE_UNITS
+    ]:  # any other measure is a better guess
+        units = {unit: quantity for unit, quantity in units.items() if unit != u.BILLABLE_UNITS}
     if only_seen:
         units = {unit: quantity for unit, quantity in units.items() if unit.startswith(("input_", "cache_"))}
     usage, modifiers = _usage(tariff, demand, units, output_limit), demand.modifiers
@@ -119,7 +113,7 @@ def _bill(tariff: Tariff, demand: Demand, usage: Usage, modifiers: dict[str, str
     return bill
 
 
-def _can_price(tariff: Tariff, demand: Demand) -> bool:
+def can_price(tariff: Tariff, demand: Demand) -> bool:
     if tariff.measures or (u.REQUESTS in tariff.variants and not tariff.by_token):
         return True
     rates = tariff.token_rates("", 0, {})

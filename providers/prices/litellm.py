@@ -195,6 +195,8 @@ def _by_mode(prices: Prices, mode: object) -> Prices:
         if old in prices:
             prices.setdefault(new, prices.pop(old))
 
+    if mode in ("audio_speech", "audio_transcription") and any(name in prices for name in PLAIN_TOKENS):
+        prices = dict.fromkeys(PLAIN_TOKENS, Decimal(0)) | prices  # some bill one side only
     if mode == "audio_transcription":  # some list the one rate on both sides
         move("output_cost_per_second", "input_cost_per_second")
     elif mode in ("image_generation", "image_edit"):

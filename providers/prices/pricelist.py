@@ -33,11 +33,13 @@ class PriceList:
                 *demands[1:],
             ]
         quote = Quote(hold_usd=ZERO, estimate_usd=ZERO, stamp=self.stamp, demands=demands)
+        ceiling_usd = target.hold_ceilings_usd.get(endpoint)
         for demand in demands:
-            size = holds.size(self.tariff(target.provider, demand.model), demand, target, endpoint)
-            if size is None:
-                quote.unpriced_model = quote.unpriced_model or demand.model
+            tariff, is_own = self._sizing(target.provider, demand)
+            if tariff is None:
+                quote.unpriced_model = demand.model if quote.unpriced_model is None else quote.unpriced_model
                 continue
+            size = holds.size(tariff, demand, ceiling_usd, target.provider, bounded=is_own)
             quote.hold_usd += size.hold_usd
             quote.estimate_usd += size.estimate_usd
             if len(demands) == 1:
@@ -83,20 +85,37 @@ class PriceList:
 
         With `only_seen` it is just that reply's input and the output that was seen.
         """
-        lump = [Item(ESTIMATE, ONE, quote.estimate_usd, floor=True)] if quote.estimate_usd else []
+        items = self._likely(provider, quote.demands[:1] if only_seen else quote.demands, seen, only_seen)
+        if items and total_usd(items) > quote.estimate_usd and not only_seen:
+            # Unless it is what was seen that costs more, a ceiling cut the estimate short.
+            items = [] if items == self._likely(provider, quote.demands, None, only_seen) else items
+        if not items and quote.estimate_usd:
+            return [Item(ESTIMATE, ONE, quote.estimate_usd, floor=True)]
+        return items
+
+    def _likely(
+        self, provider: str, demands: list[Demand], seen: Usage | None, only_seen: bool
+    ) -> list[Item]:
+        """Empty where the estimate cannot be itemised."""
         items: list[Item] = []
-        for position, demand in enumerate(quote.demands[:1] if only_seen else quote.demands):
-            tariff = self.tariff(provider, demand.model) or (holds.STAND_IN if demand.cost_reported else None)
-            if tariff is None:
-                continue
-            likely = holds.likely_items(tariff, demand, None if position else seen, only_seen=only_seen)
-            if likely is None:
-                return lump
-            model = "" if demand.model == quote.demands[0].model else demand.model
-            items += [replace(item, model=model, floor=True) for item in likely]
-        if seen is None and not only_seen and total_usd(items) != quote.estimate_usd:
-            return lump  # a hold or a ceiling cut the estimate short
-        return merged(items) or lump
+        for position, demand in enumerate(demands):
+            if tariff := self._sizing(provider, demand)[0]:
+                likely = holds.likely_items(tariff, demand, None if position else seen, only_seen=only_seen)
+                if likely is None:
+                    return []
+                model = "" if demand.model == demands[0].model else demand.model
+                items += [replace(item, model=model, floor=True) for item in likely]
+        return merged(items)
+
+    def _sizing(self, provider: str, demand: Demand) -> tuple[Tariff | None, bool]:
+        """The prices to size a demand by, and whether they are its model's own."""
+        tariff = self.tariff(provider, demand.model)
+        if tariff and holds.can_price(tariff, demand):
+            return tariff, True
+        if not demand.cost_reported:
+            return None, False
+        # The table has one flat price for all of DataForSEO.
+        return (provider == "dataforseo" and self.tariff(provider, "search")) or holds.STAND_IN, False
 
 
 def merged(items: Iterable[Item]) -> list[Item]:
