@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from billing.book import parking, reaper
+from billing.book import parking, reaper, upkeep
 
 
 @shared_task
@@ -13,3 +13,13 @@ def reap_reservations() -> None:
 @shared_task
 def retry_parked_operations() -> None:
     parking.retry_parked()
+
+
+@shared_task
+def tend_accounts() -> None:
+    upkeep.tend_due_accounts()
+
+
+@shared_task
+def draw_lots() -> None:
+    upkeep.catch_up_draws()

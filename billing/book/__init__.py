@@ -1,10 +1,17 @@
 """The book: the one module that moves money.
 
-operations  what can be asked of it        state    accounts, holds and budgets in memory
-rules       reserve, submit and settle     credits  top-ups and adjustments
-charges     the outcome table              limits   who may call, how often and for how much
-store       one transaction for a list     writer   group commit for an event loop
-spool       when the database is away      reaper   holds that nobody will settle
+What can be asked of it is in `operations`, and `store.apply` runs a list of them in one transaction.
+
+The rules work on `state`, in memory:
+    rules     reserve, submit, settle and correct, by the outcome table in `charges`
+    limits    who may call and how fast; `funds` is whether credits and budgets cover a hold
+    credits   top-ups and adjustments; `refunds` undoes a charge or a top-up
+    expiry    lots that lapse and allowances that renew; `lots` says which lot each row draws
+
+Around them:
+    writer    group commit for an event loop; `spool` and `offline` for when the database is away
+    parking   operations that fail; `reaper` for holds that nobody will settle
+    verify    recomputes it all from the ledger
 """
 
 from billing.book.operations import (
@@ -14,15 +21,17 @@ from billing.book.operations import (
     Operation,
     Own,
     Reap,
+    Refund,
     Reserve,
     Restore,
+    Reverse,
     Settle,
     Submit,
     TopUp,
 )
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Reservation
-from billing.book.store import apply, apply_one
+from billing.book.store import apply, apply_one, tend
 
 __all__ = [
     "Adjust",
@@ -32,13 +41,16 @@ __all__ = [
     "Own",
     "Reap",
     "Reason",
+    "Refund",
     "Refused",
     "Reservation",
     "Reserve",
     "Restore",
+    "Reverse",
     "Settle",
     "Submit",
     "TopUp",
     "apply",
     "apply_one",
+    "tend",
 ]

@@ -57,8 +57,8 @@ SET plan_cache_mode = force_generic_plan SET jit = off
 AS $$
 BEGIN
     UPDATE billing_account a
-    SET (balance, held, held_by_jobs, seq, ts, in_flight, due_at, lapsing_before, drawn_seq) = (
-        n.balance, n.held, n.held_by_jobs, n.seq, n.ts, n.in_flight, n.due_at, n.lapsing_before, n.drawn_seq
+    SET (balance, held, held_by_jobs, seq, ts, in_flight, due_at, lapsing_before) = (
+        n.balance, n.held, n.held_by_jobs, n.seq, n.ts, n.in_flight, n.due_at, n.lapsing_before
     )
     FROM json_populate_recordset(NULL::billing_account, accounts) n WHERE a.tenant_id = n.tenant_id;
 

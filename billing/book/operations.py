@@ -114,3 +114,25 @@ class Adjust(Operation, kw_only=True):
     actor: str
     reference: str = ""
     fingerprint: str = ""
+
+
+class Refund(Operation, kw_only=True):
+    """Give back what request `req_id` was charged, to the lots that it drew. → Row"""
+
+    op_id: str  # a request can be refunded in parts, so each refund has an id of its own
+    credits: Decimal | None = None  # None is all that is left
+    reason: str
+    actor: str
+    reference: str = ""
+
+
+class Reverse(Operation, kw_only=True):
+    """Take back top-up `req_id`, as after a chargeback. Credits already spent become debt. → Row"""
+
+    reason: str
+    actor: str
+    reference: str = ""
+
+
+class Tend(Operation, kw_only=True):
+    """Book the expiries and allowances that are due. Any other operation does so too. → None"""

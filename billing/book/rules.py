@@ -150,7 +150,7 @@ def _settle_again(op: Settle, account: Account, books: Books) -> Row:
     # What was refunded stays refunded: the tenant owes only the part of the true charge that exceeds it.
     refunded = sum((row.amount for row in rows if row.kind is Kind.REFUND), ZERO)
     row.amount = (first.credits - refunded) - max(row.credits - refunded, ZERO)
-    books.forget_budget_counts(account)
+    books.after_repricing(account)
     return books.post(account, row)
 
 

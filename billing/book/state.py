@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from billing import catalog
 from billing.ledger.rows import Row
+from billing.models import Lot
 from billing.models.ownership import MAX_ID_LENGTH
 from billing.text import clean
 from providers.outcomes import PriceStamp
@@ -27,7 +28,6 @@ class Account(Struct, gc=False):
     in_flight: dict[str, int]
     due_at: datetime | None = None
     lapsing_before: datetime | None = None
-    drawn_seq: int = 0
 
     @property
     def available(self) -> Decimal:
@@ -130,8 +130,12 @@ class Books:
         """Count a budget afresh from the ledger and the open holds."""
         raise NotImplementedError
 
-    def forget_budget_counts(self, account: Account) -> None:
-        """After a change to an earlier charge: each budget is counted afresh when it is next needed."""
+    def after_repricing(self, account: Account) -> None:
+        """An earlier charge has changed: budgets must be counted afresh, and expired lots may have refilled."""
+        raise NotImplementedError
+
+    def lots(self, account: Account) -> list[Lot]:
+        """The lots that have credits left, as of the last row, in the order in which they are drawn."""
         raise NotImplementedError
 
     def post(self, account: Account, row: Row) -> Row:
@@ -145,6 +149,11 @@ class Books:
         self.changes.rows[account.tenant_id].append(row)
         return row
 
+    def wake_by(self, account: Account, moment: datetime) -> None:
+        """Have the account's lots and allowances looked at no later than this."""
+        account.due_at = min(account.due_at or moment, moment)
+        self.changes.accounts[account.tenant_id] = account
+
     def open(self, account: Account, reservation: Reservation) -> None:
         self.reservations[reservation.req_id] = self.changes.opened[reservation.req_id] = reservation
         self._count(account, reservation, +1)
@@ -154,6 +163,8 @@ class Books:
         if not self.changes.opened.pop(reservation.req_id, None):
             self.changes.closed.append(reservation.req_id)
         self._count(account, reservation, -1)
+        if account.lapsing_before and reservation.started_at < account.lapsing_before:
+            account.due_at = self.now  # expired credits that it did not use lapse now
 
     def reservation(self, account: Account, req_id: str) -> Reservation | None:
         found = self.reservations.get(req_id)

@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Q, Sum
 
 from billing import models
-from billing.book import credits, rules, sql
+from billing.book import clock, credits, draws, expiry, refunds, rules, sql
 from billing.book import operations as ops
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Changes, limit_scopes
@@ -32,6 +32,9 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.Own: rules.own,
     ops.TopUp: credits.top_up,
     ops.Adjust: credits.adjust,
+    ops.Refund: refunds.refund,
+    ops.Reverse: refunds.reverse,
+    ops.Tend: lambda op, account, books: books.wake_by(account, books.now),
 }
 
 
@@ -51,6 +54,8 @@ def apply(operations: Sequence[ops.Operation], *, lock_wait_ms: int = LOCK_WAIT_
     with transaction.atomic(savepoint=False):
         books = _open(operations, lock_wait_ms)
         results = [_run(operation, books, lock_wait_ms) for operation in operations]
+        for account in books.accounts.values():
+            expiry.tend(account, books)
         books.flush(commit=commit)
     return results
 
@@ -60,6 +65,12 @@ def apply_one(operation: ops.Operation) -> Any:
     if isinstance(result, Refused):
         raise result
     return result
+
+
+def tend(tenant_id: int) -> None:
+    """Book the expiries and allowances that are due, and bring the tenant's lots up to date."""
+    apply_one(ops.Tend(tenant_id=tenant_id, req_id=""))
+    draws.catch_up(tenant_id)
 
 
 def _open(operations: Sequence[ops.Operation], lock_wait_ms: int) -> "StoredBooks":
@@ -73,7 +84,9 @@ def _open(operations: Sequence[ops.Operation], lock_wait_ms: int) -> "StoredBook
         elif isinstance(op, ops.Restore):
             users.add(op.reservation.user)
         req_ids.append(clean(op.req_id))
-    return StoredBooks(sql.read({op.tenant_id for op in operations}, req_ids, scopes, users, lock_wait_ms))
+    opening = sql.read({op.tenant_id for op in operations}, req_ids, scopes, users, lock_wait_ms)
+    opening.now = clock.pretended.get() or opening.now
+    return StoredBooks(opening)
 
 
 def _run(operation: ops.Operation, books: Books, lock_wait_ms: int) -> Any:
@@ -82,6 +95,7 @@ def _run(operation: ops.Operation, books: Books, lock_wait_ms: int) -> Any:
         return Refused(Reason.NOT_FOUND, "There is no such tenant.")
     if account is None:
         return Refused(Reason.ACCOUNT_BUSY, "This account is busy. Try again.", retry_after_seconds=1)
+    expiry.tend(account, books)
     try:
         return RULES[type(operation)](operation, account, books)
     except Refused as refusal:
@@ -111,10 +125,16 @@ class StoredBooks(Books):
         budget.spent, budget.held = budget_use(budget.tenant_id, budget.key_id, budget.user, start)
         self.changes.budgets[budget.budget_id] = budget
 
-    def forget_budget_counts(self, account: Account) -> None:
+    def lots(self, account: Account) -> list[models.Lot]:
+        self.flush()
+        draws.catch_up(account.tenant_id)
+        return draws.live_lots(account.tenant_id)
+
+    def after_repricing(self, account: Account) -> None:
         models.BudgetUse.objects.filter(budget__tenant_id=account.tenant_id).update(counted_from=None)
         for budget in self.budgets.get(account.tenant_id, ()):
             budget.counted_from = None
+        self.wake_by(account, self.now)
 
 
 def budget_use(tenant_id: int, key_id: str | None, user: str, start: datetime) -> tuple[Decimal, Decimal]:

@@ -1,19 +1,24 @@
 """Recomputes from the ledger everything that is kept beside it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Protocol
+from functools import partial
+from itertools import zip_longest
+from typing import Any, Protocol
 
 from django.db import connection, transaction
+from django.db.models import Model, QuerySet
+from django.forms import model_to_dict
 
 from billing.book.charges import cost_of
+from billing.book.lots import Replay
 from billing.book.state import limit_scopes
 from billing.book.store import budget_use
 from billing.ledger import store as ledger
 from billing.ledger.rows import Basis, Kind, Row
-from billing.models import Account, BudgetUse, Reservation
+from billing.models import Account, BudgetUse, Draw, DrawMark, Lot, Reservation
 from billing.money import ZERO, plain, to_credits
 from providers.outcomes import total_usd
 
@@ -115,7 +120,39 @@ class Holds:
                 yield f"the count of budget {use.pk} differs from its rows and holds"
 
 
-CHECKS: list[Callable[[Account], Check]] = [Balances, Charges, Holds]
+class Lots:
+    def __init__(self, account: Account) -> None:
+        self.tenant_id = account.tenant_id
+        self.mark = DrawMark.objects.filter(tenant_id=self.tenant_id).first() or DrawMark()
+        self.replay = Replay(self.tenant_id, [], [], ZERO, partial(ledger.record, self.tenant_id))
+
+    def see(self, rows: list[Row]) -> Iterator[str]:
+        for row in rows:
+            if row.seq <= self.mark.seq:
+                try:
+                    self.replay.take(row)
+                except (LookupError, ValueError):
+                    yield f"row {row.seq} does not fit the lots"
+            if row.seq == self.mark.seq:
+                left = sum((lot.remaining for lot in self.replay.lots.values()), -self.replay.debt)
+                if left != row.balance_after:
+                    yield _differs(f"row {row.seq}: what the lots hold", left, row.balance_after)
+
+    def finish(self) -> Iterator[str]:
+        if self.mark.debt != self.replay.debt:
+            yield _differs("the debt", self.mark.debt, self.replay.debt)
+        yield from self._compare(Lot.objects.order_by("seq"), self.replay.lots.values())
+        yield from self._compare(Draw.objects.order_by("id"), self.replay.draws)
+
+    def _compare(self, stored: QuerySet[Any], computed: Iterable[Model]) -> Iterator[str]:
+        pairs = zip_longest(stored.filter(tenant_id=self.tenant_id), computed)
+        for number, pair in enumerate(pairs, 1):
+            kept, due = (one and model_to_dict(one, exclude=["id"]) for one in pair)
+            if kept != due:
+                yield f"{stored.model._meta.verbose_name} {number} differs from the ledger"
+
+
+CHECKS: list[Callable[[Account], Check]] = [Balances, Charges, Holds, Lots]
 
 
 def verify(

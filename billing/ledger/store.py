@@ -72,6 +72,11 @@ def record(tenant_id: int, req_id: str) -> list[Row]:
         return _decode_rows(cursor.fetchone()[0])
 
 
+def columns(tenant_id: int, names: Sequence[str], where: Q, limit: int) -> list[Any]:
+    """A few columns of many rows, oldest first, as named tuples."""
+    return list(_entries(tenant_id).filter(where).order_by("seq").values_list(*names, named=True)[:limit])
+
+
 def totals(tenant_id: int, where: Q = EVERY_ROW, **aggregates: Any) -> dict[str, Any]:
     return _entries(tenant_id).filter(where).aggregate(**aggregates)
 

@@ -75,6 +75,24 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="DrawMark",
+            fields=[
+                (
+                    "tenant",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="draw_mark",
+                        serialize=False,
+                        to="tenants.tenant",
+                    ),
+                ),
+                ("seq", models.BigIntegerField(default=0)),
+                ("debt", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("caught_up_at", models.DateTimeField(auto_now=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Heartbeat",
             fields=[
                 ("process_id", models.TextField(primary_key=True, serialize=False)),
@@ -104,7 +122,6 @@ class Migration(migrations.Migration):
                 ("in_flight", models.JSONField(default=dict)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("lapsing_before", models.DateTimeField(null=True)),
-                ("drawn_seq", models.BigIntegerField(default=0)),
             ],
             options={
                 "indexes": [
@@ -114,6 +131,47 @@ class Migration(migrations.Migration):
                         name="account_due",
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Allowance",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                (
+                    "period",
+                    models.CharField(
+                        choices=[("day", "Day"), ("week", "Week"), ("month", "Month")], max_length=5
+                    ),
+                ),
+                ("anchor", models.DateTimeField()),
+                ("rollover_cap", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("paid_usd", models.DecimalField(decimal_places=12, default=0, max_digits=40)),
+                ("priority", models.IntegerField(default=0)),
+                ("granted_until", models.DateTimeField(editable=False, null=True)),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("ended_at", models.DateTimeField(editable=False, null=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="allowances",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
             },
         ),
         migrations.CreateModel(
@@ -167,6 +225,47 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Draw",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("lot_seq", models.BigIntegerField(null=True)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("use", "Use"),
+                            ("return", "Return"),
+                            ("repayment", "Repayment"),
+                            ("adjustment", "Adjustment"),
+                            ("expiry", "Expiry"),
+                            ("rollover", "Rollover"),
+                            ("reversal", "Reversal"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("first_seq", models.BigIntegerField()),
+                ("last_seq", models.BigIntegerField()),
+                ("split", models.BooleanField()),
+                ("month", models.DateField()),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="draws",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Lot",
             fields=[
                 (
@@ -176,6 +275,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("seq", models.BigIntegerField()),
+                ("req_id", models.TextField()),
                 ("created_at", models.DateTimeField()),
                 (
                     "source",
@@ -186,10 +286,14 @@ class Migration(migrations.Migration):
                 ),
                 ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
                 ("remaining", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("expired", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
                 ("paid_usd", models.DecimalField(decimal_places=12, default=0, max_digits=40)),
                 ("priority", models.IntegerField(default=0)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("reference", models.TextField(default="")),
+                ("allowance_id", models.BigIntegerField(null=True)),
+                ("rolled_from", models.BigIntegerField(null=True)),
+                ("reversed_at", models.DateTimeField(null=True)),
                 (
                     "tenant",
                     models.ForeignKey(
@@ -389,6 +493,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="budget",
             index=models.Index(fields=["tenant", "user"], name="budget_scope"),
+        ),
+        migrations.AddIndex(
+            model_name="draw",
+            index=models.Index(fields=["tenant", "id"], name="draw_order"),
         ),
         migrations.AddConstraint(
             model_name="lot",

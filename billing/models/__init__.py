@@ -1,18 +1,22 @@
 """Every shared table. Tables that hold money are written only by `billing.book`."""
 
-from billing.models.accounts import Account, Lot, Reservation
+from billing.models.accounts import Account, Reservation
 from billing.models.audit import AuditEvent
 from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
+from billing.models.lots import Allowance, Draw, DrawMark, Lot
 from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation, Tally
 from billing.models.ownership import OwnedId
 from billing.models.rates import Rate
 
 __all__ = [
     "Account",
+    "Allowance",
     "AuditEvent",
     "Budget",
     "BudgetUse",
     "CatalogVersion",
+    "Draw",
+    "DrawMark",
     "Heartbeat",
     "Lot",
     "OwnedId",

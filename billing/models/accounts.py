@@ -18,7 +18,6 @@ class Account(models.Model):
     in_flight = models.JSONField(default=dict)  # open calls, by limit scope
     due_at = models.DateTimeField(null=True)  # when a lot next expires or an allowance next renews
     lapsing_before = models.DateTimeField(null=True)  # holds older than this keep expired credits alive
-    drawn_seq = models.BigIntegerField(default=0)  # the lots reflect the ledger up to here
 
     class Meta:
         indexes = [models.Index(name="account_due", fields=["due_at"], condition=~models.Q(due_at=None))]
@@ -26,29 +25,6 @@ class Account(models.Model):
     @property
     def available(self) -> Decimal:
         return self.balance - self.held
-
-
-class Lot(models.Model):
-    """The credits of one top-up."""
-
-    class Source(models.TextChoices):
-        PURCHASE = "purchase"
-        ALLOWANCE = "allowance"
-        GRANT = "grant"
-
-    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="lots", db_index=False)
-    seq = models.BigIntegerField()  # of the row that made it
-    created_at = models.DateTimeField()
-    source = models.CharField(max_length=10, choices=Source)
-    credits = credits_field()
-    remaining = credits_field()
-    paid_usd = usd_field(default=0)
-    priority = models.IntegerField(default=0)
-    expires_at = models.DateTimeField(null=True)
-    reference = models.TextField(default="")
-
-    class Meta:
-        constraints = [models.UniqueConstraint(name="a_row_makes_one_lot", fields=["tenant", "seq"])]
 
 
 class Reservation(models.Model):
