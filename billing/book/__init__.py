@@ -27,6 +27,7 @@ from billing.book.operations import (
     Reverse,
     Settle,
     Submit,
+    Tend,
     TopUp,
 )
 from billing.book.refusals import Reason, Refused
@@ -49,6 +50,7 @@ __all__ = [
     "Reverse",
     "Settle",
     "Submit",
+    "Tend",
     "TopUp",
     "apply",
     "apply_one",

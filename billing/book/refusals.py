@@ -44,11 +44,14 @@ class Reason(StrEnum):
 
 
 class Refused(Exception):
-    def __init__(self, reason: Reason, message: str, *, retry_after_seconds: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, reason: Reason, message: str, retry_after_seconds: int | None = None) -> None:
+        super().__init__(reason, message)
         self.reason = reason
         self.message = message
         self.retry_after_seconds = retry_after_seconds
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def reused_key() -> Refused:
