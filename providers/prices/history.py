@@ -39,6 +39,10 @@ class PriceHistory:
         ]
         return cls(snapshots.in_force(), overrides)
 
+    def with_snapshot(self, snapshot: Snapshot) -> "PriceHistory":
+        """As it would be after an import."""
+        return PriceHistory(snapshot, self._overrides)
+
     def current(self, now: datetime) -> PriceList:
         return self._list(PriceStamp(self.snapshot.name, self._last_id, now))
 

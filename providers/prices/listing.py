@@ -21,12 +21,21 @@ class UnitPrice(Struct, frozen=True):
     unit_usd: Decimal
     per: int  # how many units people quote it for: a million tokens, else one
 
+    def __str__(self) -> str:
+        return f"${(self.unit_usd * self.per).normalize():f}" + (" per million" if self.per > 1 else "")
+
 
 class ModelPrices(Struct, frozen=True):
     provider: str  # empty for an override that applies at any
     model: str
     source: str  # a snapshot's name, or override#<id>
     prices: list[UnitPrice]
+
+
+class Change(Struct, frozen=True):
+    label: str
+    before: UnitPrice | None
+    after: UnitPrice | None
 
 
 def models(prices: PriceList, search: str = "", provider: str | None = None) -> list[tuple[str, str]]:
@@ -49,6 +58,16 @@ def model_prices(prices: PriceList, provider: str, model: str) -> ModelPrices | 
         return None
     lines = sorted(_unit_prices(tariff.prices), key=_position)
     return ModelPrices(provider, model, tariff.source, lines)
+
+
+def changes(before: PriceList, after: PriceList, provider: str, model: str) -> list[Change]:
+    """The prices of one model that differ between two lists."""
+    old, new = (
+        {price.name: price for price in found.prices} if found else {}
+        for found in (model_prices(before, provider, model), model_prices(after, provider, model))
+    )
+    pairs = [Change(price.label, old.get(name), new.get(name)) for name, price in (old | new).items()]
+    return [change for change in pairs if change.before != change.after]
 
 
 def _unit_prices(prices: Prices) -> Iterator[UnitPrice]:

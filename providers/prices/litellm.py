@@ -50,7 +50,7 @@ def read(path: Path) -> dict[str, Row]:
                 data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        table = json.loads(data, parse_float=Decimal, parse_constant=Decimal)
+        table = json.loads(data, parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_object)
     except (
         OSError,
         KeyError,
@@ -64,6 +64,14 @@ def read(path: Path) -> dict[str, Row]:
             f"Cannot read {path}: {error}. Give LiteLLM's model_prices_and_context_window.json or its wheel."
         ) from error
     return convert(table)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Entry:
+    found: Entry = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) is not value and found[name] != value:
+            raise ValueError(f"{name[:200]!a} appears twice, with different values")
+    return found
 
 
 def convert(table: object) -> dict[str, Row]:
@@ -142,6 +150,8 @@ def _row(key: str, entry: Entry) -> Row | None:
     for name, multiplier in {**entry, **_uplifts(entry.get("provider_specific_entry") or {})}.items():
         if name in fields.UPLIFTS:
             prices[name] = _number(name, multiplier, Decimal(100))
+            if not prices[name]:
+                raise ValueError(f"{name} is 0, which would make calls free")
     prices |= {name: Decimal(n) for name in fields.LIMITS if isinstance(n := entry.get(name), int) and n > 0}
     off_peak = entry.get("off_peak_pricing") or {}
     if "weekday_timezone" in off_peak:  # no provider of ours counts its days outside UTC
@@ -199,6 +209,8 @@ def _by_mode(prices: Prices, mode: object) -> Prices:
         prices = dict.fromkeys(PLAIN_TOKENS, Decimal(0)) | prices  # some bill one side only
     if mode == "audio_transcription":  # some list the one rate on both sides
         move("output_cost_per_second", "input_cost_per_second")
+    elif mode == "audio_speech" and "output_cost_per_audio_token" in prices:  # all of its output is audio
+        prices["output_cost_per_token"] = prices["output_cost_per_audio_token"]
     elif mode in ("image_generation", "image_edit"):
         move("input_cost_per_image", "output_cost_per_image")
         if not any(name.startswith("output_cost_per_image") for name in prices):

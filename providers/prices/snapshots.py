@@ -35,6 +35,11 @@ class Snapshot:
         text = msgspec.json.encode({"date": made_on, "rows": rows}, order="deterministic")
         return cls(gzip.compress(text, mtime=0))
 
+    def updated(self, rows: dict[str, Row], made_on: date) -> "Snapshot":
+        """A new snapshot. A model that the rows lack keeps its price, so no import stops anyone's calls."""
+        kept = {key: row for key in self._rows.keys() - rows.keys() if (row := self.row(key))}
+        return self.of(kept | rows, made_on)
+
     def row(self, key: str) -> Row | None:
         raw = self._rows.get(key)
         return None if raw is None else msgspec.json.decode(raw, type=Row)
