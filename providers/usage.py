@@ -20,6 +20,8 @@ class Demand(Struct, kw_only=True, omit_defaults=True):
     input_tokens: int = 0  # a guess from the request's length
     output_limit: int | None = None  # None is the model's own limit; 0 is a call that writes no tokens
     choices: int = 1
+    inputs: int = 1  # texts that each have the context window to themselves, as in an embeddings request
+    contingent: bool = False  # work that may never happen, such as a fallback: in the hold, not the estimate
     service_tier: str = ""
     # Quantities other than plain tokens, named as in `Usage.units`: the likely ones, and the most possible.
     units: dict[str, Decimal] = {}

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
-from msgspec import DecodeError, Meta, Raw, ValidationError, json, structs
+from msgspec import DecodeError, Meta, Raw, ValidationError, convert, json, structs
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
-from providers.adapters.base import BadRequest, Request
+from providers.adapters.base import Adapter, BadRequest, Request
+from providers.upstreams import Target
 
 T = TypeVar("T")
 
@@ -46,11 +47,15 @@ def read_json(body: bytes | Raw, decoder: json.Decoder[T]) -> T:
     try:
         return decoder.decode(body)
     except ValidationError as error:
-        raise BadRequest(f"The request cannot be metered: {error}. Correct it and send it again.") from None
+        raise _unmeterable(error) from None
     except (DecodeError, UnicodeError) as error:
         raise BadRequest(f"The body is not valid JSON ({error}). Send uncompressed UTF-8 JSON.") from None
     except RecursionError:
         raise BadRequest("The body's JSON is nested too deeply. Flatten it.") from None
+
+
+def _unmeterable(error: ValidationError) -> BadRequest:
+    return BadRequest(f"The request cannot be metered: {error}. Correct it and send it again.")
 
 
 @cache
@@ -83,6 +88,21 @@ def refuse_repeated_keys(body: bytes) -> None:
 def with_members(members: dict[str, Raw], **changes: Any) -> bytes:
     """The object again with some members set. The values of the others keep their bytes."""
     return _encode(members | changes)
+
+
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+class JsonHost(Adapter):
+    """A provider whose requests are JSON, but for forms."""
+
+    def outbound(self, request: Request, target: Target) -> tuple[str, dict[str, str]]:
+        url, headers = super().outbound(request, target)
+        # We read the body as UTF-8 JSON, so the provider must not be told that it is anything else.
+        if request.body and request.method == "POST" and not is_form(request):
+            headers["content-type"] = "application/json"
+        return url, headers
 
 
 class Form:
@@ -120,3 +140,10 @@ class Form:
         if len(values) > 1 or name in self.file_bytes:
             raise BadRequest(f"The form gives {name!r} twice, or as a file. Send it once, as text.")
         return values[0]
+
+    def read(self, struct: type[T], *names: str) -> T:
+        """These text fields, as a struct of the types that they spell."""
+        try:
+            return convert({name: value for name in names if (value := self.get(name))}, struct, strict=False)
+        except ValidationError as error:
+            raise _unmeterable(error) from None

@@ -1,6 +1,7 @@
 """The size of a prompt in OpenAI's and Anthropic's formats, and the ids inside it. No tokenizer is used."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -9,10 +10,11 @@ from providers.adapters.base import BadRequest
 from providers.adapters.bodies import Limit, Name, refuse_repeated_keys
 from providers.adapters.counts import ABSENT
 from providers.adapters.streams import BYTES_PER_TOKEN
-from providers.usage import Ref
+from providers.usage import Demand, Ref
 
 IMAGE_TOKENS = 1_600
 MEDIA_TOKENS = 10_000  # a document, a recording or a video
+MAX_OUTPUT_MEDIA_TOKENS = Decimal(32_768)
 
 # A tool that the provider runs has no limit of its own, unless the request sets one.
 TOOL_USES = 5
@@ -155,6 +157,17 @@ def ids_in(value: Any) -> list[Ref]:
         elif key in _ID_KINDS and isinstance(inner, str) and inner != "auto":
             refs.append(Ref(_ID_KINDS[key], inner))
     return refs
+
+
+def tier_asked(name: str | None) -> str:
+    """Only a real batch is billed as one, whatever a request calls its tier."""
+    tier = (name or "").lower().removeprefix("service_tier_")
+    return "" if tier == "batch" else tier
+
+
+def tool_results(model: str, uses: int) -> Demand:
+    """What the provider's own tools may add to the input."""
+    return Demand(model=model, input_tokens=uses * TOOL_RESULT_TOKENS, output_limit=0, contingent=True)
 
 
 def distinct(refs: list[Ref]) -> list[Ref]:

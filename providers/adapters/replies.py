@@ -48,9 +48,21 @@ def error_name(error: Any) -> str:
     return "error"
 
 
+def errors_like(*beginnings: str) -> re.Pattern[bytes]:
+    """Finds an error whose code or message begins so. A caller's words, echoed in a message, cannot match."""
+    either = "|".join(map(re.escape, beginnings)).encode()
+    return re.compile(rb'"(?:code|type|reason|message|error)"\s*:\s*"(?:%b)' % either)
+
+
 def note(reading: Reading, remark: str) -> None:
     if remark not in reading.notes:
         reading.notes.append(remark)
+
+
+def identify(reading: Reading, id: object, model: object, service_tier: object = None) -> None:
+    reading.provider_request_id = reading.provider_request_id or text(id)
+    reading.model = text(model) or reading.model
+    reading.service_tier = text(service_tier) or reading.service_tier
 
 
 def created(reading: Reading, kind: str, id: object) -> None:
@@ -95,16 +107,39 @@ class RelayReader:
 
 
 class _Amended:
-    def __init__(self, reader: Reader, amend: Amend) -> None:
-        self.reading, self._reader, self._amend = reader.reading, reader, amend
+    def __init__(self, reader: Reader, change: Amend) -> None:
+        self.reading, self._reader, self._change = reader.reading, reader, change
 
     def feed(self, chunk: bytes) -> bytes:
         return self._reader.feed(chunk)
 
     def finish(self) -> bytes:
         rest = self._reader.finish()
-        self._amend(self.reading)
+        self._change(self.reading)
         return rest
+
+
+def amend(plan: Plan, change: Amend) -> None:
+    """Have `change` add what only the request knows to the finished reading of a 2xx reply."""
+    reader_for = plan.reader
+
+    def amended(status: int, headers: Mapping[str, str]) -> Reader:
+        reader = reader_for(status, headers)
+        return _Amended(reader, change) if 200 <= status < 300 else reader
+
+    plan.reader = amended
+
+
+def apply_modifiers(plan: Plan, modifiers: dict[str, str]) -> None:
+    """Price the call with these, where its reply does not say otherwise."""
+
+    def fill(reading: Reading) -> None:
+        for part in [*reading.usage, *([reading.seen] if reading.seen else [])]:
+            part.modifiers = modifiers | part.modifiers
+
+    for demand in plan.demands:
+        demand.modifiers = modifiers | demand.modifiers
+    amend(plan, fill)
 
 
 class Replies(Struct):
@@ -113,7 +148,6 @@ class Replies(Struct):
     read: Read
     stream: Callable[[], Reader] | None = None
     stream_asked: bool = False
-    amend: Amend | None = None  # adds what only the request knows to the reading of a 2xx reply
 
     def __call__(self, status: int, headers: Mapping[str, str]) -> Reader:
         kind = headers.get("content-type", "").lower()
@@ -123,7 +157,6 @@ class Replies(Struct):
         else:
             streams = "event-stream" in kind or (self.stream_asked and "json" not in kind)
             reader = self.stream() if self.stream and streams else WholeReader(self.read)
-            reader = _Amended(reader, self.amend) if self.amend else reader
         reader.reading.provider_request_id = headers.get("x-request-id") or headers.get("request-id", "")
         return reader
 

@@ -23,7 +23,8 @@ def _boundary_before(data: bytes, start: int, end: int) -> int:
 
 
 def event_data(event: bytes) -> bytes:
-    return b"\n".join(_DATA.findall(event))
+    """Some hosts break off a stream with a bare JSON error, so an event with no data is its own."""
+    return b"\n".join(_DATA.findall(event)) or event
 
 
 class EventSplitter:
@@ -73,29 +74,38 @@ def fall_back_on_seen(reading: Reading, output_tokens: int) -> None:
 
 
 class OutputGauge:
-    """Estimates the output in a stream, for the floor. A short one is measured and a long one sampled."""
+    """Estimates the output in a stream, for the floor, in bounded memory and however the stream is split.
 
-    WINDOW_BYTES = 16_384
+    The last window of events is measured in full, and each earlier one by a sample from its middle.
+    """
+
+    WINDOW_BYTES = 32_768
     SAMPLE_BYTES = 1_024
 
     def __init__(self, pattern: re.Pattern[bytes]) -> None:
         self._pattern = pattern
-        self._window = b""
+        self._window = bytearray()
         self._tokens = 0
         self.any = False
 
     def add(self, events: bytes) -> None:
         self.any = self.any or self._pattern.search(events) is not None
-        window = self._window = self._window + events
-        if len(window) > self.WINDOW_BYTES:
-            start = _boundary_before(window, 0, len(window) // 2)
-            blank = _BLANK_LINE.search(window, start + self.SAMPLE_BYTES)
-            sample = window[start : blank.end() if blank else None]
-            self._tokens += tokens_in(sample, self._pattern) * len(window) // len(sample)
-            self._window = b""
+        self._window += events
+        if len(self._window) > self.WINDOW_BYTES:
+            data, start = bytes(self._window), 0
+            while blank := _BLANK_LINE.search(data, start + self.WINDOW_BYTES):
+                self._tokens += self._sample(data[start : blank.end()])
+                start = blank.end()
+            del self._window[:start]
+
+    def _sample(self, window: bytes) -> int:
+        start = _boundary_before(window, 0, len(window) // 2)
+        blank = _BLANK_LINE.search(window, start + self.SAMPLE_BYTES)
+        sample = window[start : blank.end() if blank else None]
+        return tokens_in(sample, self._pattern) * len(window) // len(sample)
 
     def tokens(self) -> int:
-        return max(self._tokens + tokens_in(self._window, self._pattern), self.any)
+        return max(self._tokens + tokens_in(bytes(self._window), self._pattern), self.any)
 
 
 class Verdict(Enum):
