@@ -1,6 +1,7 @@
 """The one metered call: reserve, send, settle."""
 
 import time
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from billing import tallies
@@ -37,6 +38,8 @@ class Call:
         self.req_id, self.tenant_id, self.caller = req_id, tenant_id, caller
         self.target, self.endpoint, self.request, self.plan = target, endpoint, request, plan
         self.adapter = ADAPTERS[target.provider]
+        self.address: tuple[str, dict[str, str]] | None = None  # a URL and headers, if not the adapter's
+        self.body: bytes | AsyncIterator[bytes] = plan.body
         self.exchange = Exchange()
         self.fault: Fault | None = None
         self.duration_ms = 0
@@ -80,14 +83,14 @@ class Call:
         self, client: Client, relay: Relay | None = None, seconds: float = MAX_CALL_SECONDS
     ) -> None:
         exchange, started = self.exchange, time.monotonic()
-        url, headers = self.adapter.outbound(self.request, self.target)
+        url, headers = self.address or self.adapter.outbound(self.request, self.target)
         try:
             await client.send(
                 exchange,
                 self.request.method,
                 url,
                 headers,
-                self.plan.body,
+                self.body,
                 self.plan.reader,
                 silence_seconds=self.target.timeout_seconds,
                 total_seconds=seconds,

@@ -27,3 +27,11 @@ def check_owned(tenant_id: int, upstream: str, refs: Sequence[Ref], *, exempt: b
                 f"There is no {ref.kind} {clean(ref.id)}. Use an id that this tenant made here.",
             )
     return mine
+
+
+def visible(tenant_id: int, upstream: str, kind: str, ids: Sequence[str], *, exempt: bool) -> set[str]:
+    """Those of a list of ids that the tenant may see."""
+    stored = {id: clean(id, MAX_ID_LENGTH) for id in ids}
+    found = OwnedId.objects.filter(upstream=upstream, kind=kind, provider_id__in=stored.values())
+    owners = dict(found.values_list("provider_id", "tenant_id"))
+    return {id for id in ids if owners.get(stored[id], tenant_id if exempt else None) == tenant_id}

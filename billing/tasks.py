@@ -1,8 +1,14 @@
 """Celery tasks. Each takes ids and survives running twice: the database says what is due."""
 
-from celery import shared_task
+from typing import Any
+
+from celery import shared_task, signals
+from django.conf import settings
 
 from billing.book import parking, reaper, upkeep
+from billing.jobs import control, poller
+
+_poller_run = control.Run()
 
 
 @shared_task
@@ -23,3 +29,24 @@ def tend_accounts() -> None:
 @shared_task
 def draw_lots() -> None:
     upkeep.catch_up_draws()
+
+
+@shared_task
+def poll_jobs() -> None:
+    if settings.JOBS_ENABLED:
+        poller.tick(_poller_run)
+
+
+@shared_task
+def prune_jobs() -> None:
+    control.prune()
+
+
+@signals.worker_ready.connect
+def _announce_poller(sender: Any, **_: Any) -> None:
+    if settings.JOBS_ENABLED and "ticks" in sender.app.amqp.queues.consume_from:
+        _poller_run.announce()
+
+
+signals.worker_shutting_down.connect(lambda **_: _poller_run.stop(), weak=False)
+signals.worker_shutdown.connect(lambda **_: _poller_run.sign_off(), weak=False)

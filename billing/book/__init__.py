@@ -4,6 +4,7 @@ What can be asked of it is in `operations`, and `store.apply` runs a list of the
 
 The rules work on `state`, in memory:
     rules     reserve, submit, settle and correct, by the outcome table in `charges`
+    jobs      a job's own row, which begins and ends with its ledger rows
     limits    who may call and how fast; `funds` is whether credits and budgets cover a hold
     credits   top-ups and adjustments; `refunds` undoes a charge or a top-up
     expiry    lots that lapse and allowances that renew; `lots` says which lot each row draws
@@ -18,6 +19,8 @@ from billing.book.operations import (
     Adjust,
     Admit,
     Caller,
+    EndJob,
+    JobTerms,
     Operation,
     Own,
     Reap,
@@ -38,6 +41,8 @@ __all__ = [
     "Adjust",
     "Admit",
     "Caller",
+    "EndJob",
+    "JobTerms",
     "Operation",
     "Own",
     "Reap",

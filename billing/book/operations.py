@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from billing.book.state import Reservation
 from billing.money import ZERO
+from providers.adapters.jobs import Handle
 from providers.outcomes import Outcome, Quote
 from providers.usage import Ref
 
@@ -60,12 +61,24 @@ class Restore(Operation, kw_only=True):
     reservation: Reservation
 
 
+class JobTerms(Struct, kw_only=True):
+    """What the poller needs in order to follow a job."""
+
+    upstream_id: int
+    handle: Handle
+    quote: Quote
+    first_poll_seconds: float
+    provider_state: str = ""
+    manifest: str = ""
+
+
 class Submit(Operation, kw_only=True):
     """The provider took a job: write its submit row and hand its hold to the poller. → Row"""
 
     job_id: str
     outcome: Outcome  # what the acknowledgement said; its status and cost are not used
     duration_ms: int | None = None
+    terms: JobTerms | None = None  # without them no job is recorded, and the caller must settle
 
 
 class Settle(Operation, kw_only=True):
@@ -76,6 +89,12 @@ class Settle(Operation, kw_only=True):
     attempts: int | None = None
     actor: str = ""
     extra: dict[str, Any] = {}
+
+
+class EndJob(Settle, kw_only=True):
+    """Settle a job and mark it ended. → Row"""
+
+    job_id: str
 
 
 class Reap(Operation, kw_only=True):

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from billing.text import clean
+
 
 class Reason(StrEnum):
     """The code that a caller sees, with its HTTP status."""
@@ -23,6 +25,7 @@ class Reason(StrEnum):
     SCOPE_NOT_ALLOWED = "scope_not_allowed", 403
     UPSTREAM_NOT_ALLOWED = "upstream_not_allowed", 403
     MODEL_NOT_ALLOWED = "model_not_allowed", 403
+    JOBS_OFF = "jobs_off", 403
     NOT_FOUND = "not_found", 404
     UNKNOWN_UPSTREAM = "unknown_upstream", 404
     UNKNOWN_ROUTE = "unknown_route", 404
@@ -57,6 +60,14 @@ class Refused(Exception):
 def reused_key() -> Refused:
     return Refused(
         Reason.CONFLICT, "This Idempotency-Key was used with another body. Send that body, or use a new key."
+    )
+
+
+def unpriced(model: str) -> Refused:
+    return Refused(
+        Reason.MODEL_UNPRICED,
+        f"The model {clean(model)} has no price here, so it cannot be metered. "
+        "Use another model, or ask the operator to price it.",
     )
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from billing.book import funds, limits
 from billing.book.charges import Charge, charge_for
 from billing.book.operations import Admit, Own, Reap, Reserve, Restore, Settle, Submit
-from billing.book.refusals import Reason, Refused, reused_key
+from billing.book.refusals import Reason, Refused, reused_key, unpriced
 from billing.book.state import Account, Books, Reservation
 from billing.ledger.rows import Basis, Kind, Row
 from billing.money import ZERO, round_usd, to_credits
@@ -38,11 +38,7 @@ def reserve(op: Reserve, account: Account, books: Books) -> Reservation | Row:
     tenant = limits.check_access(books.catalog, books.now, op.tenant_id, caller, op.upstream, models)
     _check_fresh(op, books)
     if quote.unpriced_model is not None and not tenant.exempt:
-        raise Refused(
-            Reason.MODEL_UNPRICED,
-            f"The model {clean(quote.unpriced_model)} has no price here, so it cannot be metered. "
-            "Use another model, or ask the operator to price it.",
-        )
+        raise unpriced(quote.unpriced_model)
     windows = limits.check_pace(books, account, caller, op.upstream, slot=True)
     rate = _rate(op, models, books, exempt=tenant.exempt)
     reservation = Reservation(
@@ -230,7 +226,7 @@ def _describe(row: Row, outcome: Outcome, duration_ms: int | None) -> None:
 def _price(row: Row, op: Settle, charge: Charge, credits_per_usd: Decimal) -> None:
     _describe(row, op.outcome, op.duration_ms)
     row.attempts, row.actor, row.extra = (
-        op.attempts or row.attempts,
+        row.attempts if op.attempts is None else op.attempts,
         clean(op.actor) or row.actor,
         {**op.extra},
     )

@@ -79,6 +79,17 @@ class Window(Struct, gc=False):
     counts: list[int]
 
 
+class Ending(Struct, gc=False):
+    """How a job's row is to end."""
+
+    req_id: str
+    state: str
+    at: datetime
+    credits: Decimal
+    basis: str | None
+    tokens: int
+
+
 class Opening(Struct):
     """What a transaction reads once it has its locks."""
 
@@ -102,6 +113,7 @@ class Changes:
         self.windows: dict[tuple[int, str], Window] = {}
         self.owned: list[dict[str, Any]] = []
         self.created: list[Model] = []  # rows of other tables that must commit with these
+        self.endings: dict[str, Ending] = {}
 
 
 class Books:
@@ -136,6 +148,10 @@ class Books:
 
     def lots(self, account: Account) -> list[Lot]:
         """The lots that have credits left, as of the last row, in the order in which they are drawn."""
+        raise NotImplementedError
+
+    def disown_others(self, account: Account, upstream: str, ref: Ref, before: datetime) -> None:
+        """Forget that another tenant had this id before then."""
         raise NotImplementedError
 
     def post(self, account: Account, row: Row) -> Row:

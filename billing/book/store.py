@@ -10,14 +10,16 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Q, Sum
 
 from billing import models
-from billing.book import clock, credits, draws, expiry, refunds, rules, sql
+from billing.book import clock, credits, draws, expiry, jobs, refunds, rules, sql
 from billing.book import operations as ops
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Changes, limit_scopes
 from billing.ledger import store as ledger
 from billing.ledger.rows import REQUEST_KINDS, Row
+from billing.models.ownership import MAX_ID_LENGTH
 from billing.money import ZERO
 from billing.text import clean
+from providers.usage import Ref
 
 MAX_OPERATIONS = 1000
 LOCK_WAIT_MS = 10_000
@@ -26,7 +28,8 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.Admit: rules.admit,
     ops.Reserve: rules.reserve,
     ops.Restore: rules.restore,
-    ops.Submit: rules.submit,
+    ops.Submit: jobs.submit,
+    ops.EndJob: jobs.end,
     ops.Settle: rules.settle,
     ops.Reap: rules.reap,
     ops.Own: rules.own,
@@ -108,6 +111,8 @@ class StoredBooks(Books):
         changes, self.changes = self.changes, Changes()
         for model, instances in groupby(changes.created, type):
             model._default_manager.bulk_create(list(instances), ignore_conflicts=True)
+        if changes.endings:
+            jobs.write_endings(list(changes.endings.values()))
         try:
             sql.write(changes, commit=commit)
         except (OperationalError, InterfaceError) as error:
@@ -129,6 +134,12 @@ class StoredBooks(Books):
         self.flush()
         draws.catch_up(account.tenant_id)
         return draws.live_lots(account.tenant_id)
+
+    def disown_others(self, account: Account, upstream: str, ref: Ref, before: datetime) -> None:
+        earlier = models.OwnedId.objects.filter(
+            provider_id=clean(ref.id, MAX_ID_LENGTH), upstream=upstream, kind=ref.kind, created_at__lt=before
+        )
+        earlier.exclude(tenant_id=account.tenant_id).delete()
 
     def after_repricing(self, account: Account) -> None:
         models.BudgetUse.objects.filter(budget__tenant_id=account.tenant_id).update(counted_from=None)

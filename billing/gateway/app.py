@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from django.db import Error as DatabaseError
 
 from billing import catalog, ownership, tallies
-from billing.book import Admit, Caller, Own, Reason, Refused
+from billing.book import Admit, Caller, Own, Reason, Refused, Reserve
 from billing.book.limits import invalid_key
 from billing.book.refusals import meter_unavailable
 from billing.book.writer import Writer
 from billing.calls import Call
 from billing.catalog import Catalog
-from billing.gateway import intake
+from billing.gateway import batches, intake, jobs, listings
 from billing.gateway.reply import Reply, Send
 from billing.ids import new_id
 from billing.models import OwnedId, Tally
@@ -26,6 +28,8 @@ from providers.client import Client
 from providers.upstreams import Target
 from providers.usage import Ref
 from tenants.models import digest
+
+T = TypeVar("T")
 
 MAX_QUOTES = 5  # a request is quoted again when prices or upstreams change under it
 LOOKUP_SECONDS = 5
@@ -87,10 +91,11 @@ class Visit:
             raise Refused(Reason.WEBSOCKET, "WebSockets cannot be metered. Use the provider's HTTP routes.")
         await self._identify()
         route, fields = self._route(self.request)
-        self.request.body = await intake.read_body(self.request, self.receive)
+        if not route.upload:
+            self.request.body = await intake.read_body(self.request, self.receive)
         for quotes_left in reversed(range(MAX_QUOTES)):
             try:
-                await self._relay(self.plan(self.request, route, fields))
+                await self._relay(self.plan(self.request, route, fields), route)
                 return
             except Refused as refusal:
                 if refusal.reason is not Reason.STALE_QUOTE or not quotes_left:
@@ -105,53 +110,75 @@ class Visit:
 
     def plan(self, request: Request, route: Route, fields: dict[str, str]) -> Call:
         plan = route.plan(request, fields, self.target)
-        if route.metered and not plan.demands:
+        if route.metered and not (plan.demands or plan.job):
             raise BadRequest("This request asks for no work that can be metered. Check its body.")
         return Call(
             self.reply.req_id, self.tenant_id, self.caller, self.target, route.endpoint, request, plan
         )
 
-    async def owned(self, refs: list[Ref]) -> dict[Ref, OwnedId]:
-        exempt = self.catalog.access.tenants[self.tenant_id].exempt
+    @property
+    def exempt(self) -> bool:
+        return self.catalog.access.tenants[self.tenant_id].exempt
+
+    async def look_up(self, read: Callable[[], T], otherwise: T) -> T:
+        """Read the database. While it is away, only the exempt tenant goes on, with `otherwise`."""
         try:
             async with asyncio.timeout(LOOKUP_SECONDS):
-                return await in_thread(
-                    lambda: ownership.check_owned(self.tenant_id, self.upstream, refs, exempt=exempt)
-                )
+                return await in_thread(read)
         except (DatabaseError, TimeoutError):
-            if exempt:
-                return {}
+            if self.exempt:
+                return otherwise
             raise meter_unavailable() from None
 
-    async def _relay(self, call: Call) -> None:
-        owned = await self.owned(call.plan.refs) if call.plan.refs else {}
-        if call.plan.demands:
-            await self._metered(call, sum([record.input_tokens for record in owned.values()]))
-        else:
-            await self._free(call)
+    async def owned(self, refs: list[Ref]) -> dict[Ref, OwnedId]:
+        check = partial(ownership.check_owned, self.tenant_id, self.upstream, refs, exempt=self.exempt)
+        return await self.look_up(check, otherwise={})
 
-    async def _metered(self, call: Call, passed_tokens: int) -> None:
+    def reservation(self, call: Call, owned: dict[Ref, OwnedId]) -> Reserve:
+        passed_tokens = sum([record.input_tokens for record in owned.values()])
         reserve = call.reservation(
             self.catalog, process_id=self.writer.process_id, passed_tokens=passed_tokens
         )
         if reserve.quote.unpriced_model is not None:
             self.unpriced_model = f"{self.target.provider}/{reserve.quote.unpriced_model}"
-        row = await call.run(reserve, self.writer, self.client, self.reply)
-        await self.reply.finish(call, row)
+        return reserve
+
+    async def admit(self, call: Call, *, new_work: bool = True) -> None:
+        """Let through a request that costs nothing. One that names an id is about work that the tenant has."""
+        await self.writer.ask(
+            Admit(
+                tenant_id=self.tenant_id,
+                req_id=call.req_id,
+                caller=self.caller,
+                upstream=self.upstream,
+                new_work=new_work and not call.plan.refs,
+                pricing_version=self.catalog.version.pricing,
+            )
+        )
+
+    async def _relay(self, call: Call, route: Route) -> None:
+        plan = call.plan
+        owned = await self.owned(plan.refs) if plan.refs else {}
+        if plan.job:
+            await jobs.serve(self, call, plan.job, owned)
+        elif plan.demands:
+            row = await call.run(self.reservation(call, owned), self.writer, self.client, self.reply)
+            await self.reply.finish(call, row)
+        elif plan.listing:
+            await listings.serve(self, call, plan.listing)
+        elif route.upload:
+            await batches.upload(self, call, route.upload)
+        else:
+            await self._free(call)
 
     async def _free(self, call: Call) -> None:
-        about: dict[str, Any] = {
-            "tenant_id": self.tenant_id,
-            "req_id": call.req_id,
-            "upstream": self.upstream,
-        }
-        new_work = not call.plan.refs
-        version = self.catalog.version.pricing
-        await self.writer.ask(Admit(caller=self.caller, new_work=new_work, pricing_version=version, **about))
+        await self.admit(call)
         self.reply.patience_seconds = None
         await call.send(self.client, self.reply)
-        if call.exchange.accepted and call.exchange.reader and call.exchange.reader.reading.created:
-            await self.writer.record(Own(refs=call.exchange.reader.reading.created, **about))
+        if call.exchange.accepted and call.exchange.reader and (made := call.exchange.reader.reading.created):
+            await self.writer.record(
+                Own(tenant_id=self.tenant_id, req_id=call.req_id, upstream=self.upstream, refs=made)
+            )
         await self.reply.finish(call)
 
     async def _identify(self) -> None:

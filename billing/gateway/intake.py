@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import IO, Any
 
 from django.conf import settings
 
@@ -39,27 +39,41 @@ def read_caller(key_id: str, request: Request) -> Caller:
 
 
 async def read_body(request: Request, receive: Receive) -> bytes:
-    limit = settings.MAX_REQUEST_BYTES
+    parts: list[bytes] = []
+    await _receive(request, receive, parts.append, settings.MAX_REQUEST_BYTES, settings.REQUEST_READ_SECONDS)
+    return b"".join(parts)
+
+
+async def spool_body(request: Request, receive: Receive, file: IO[bytes], limit: int) -> int:
+    """Write a large body to a file, allowing it as long for each byte as any other. Returns its size."""
+    seconds = settings.REQUEST_READ_SECONDS * max(1, limit / settings.MAX_REQUEST_BYTES)
+    await _receive(request, receive, file.write, limit, seconds)
+    return file.tell()
+
+
+async def _receive(
+    request: Request, receive: Receive, keep: Callable[[bytes], object], limit: int, seconds: float
+) -> None:
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise Refused(Reason.INVALID_REQUEST, "A compressed request cannot be metered. Send it uncompressed.")
-    parts, size = [], 0
+    size = 0
     try:
-        async with asyncio.timeout(settings.REQUEST_READ_SECONDS):
+        async with asyncio.timeout(seconds):
             while True:
                 message = await receive()
                 if message["type"] != "http.request":
                     raise ClientLeft
-                parts.append(message["body"])
-                if (size := size + len(parts[-1])) > limit:
+                if (size := size + len(message["body"])) > limit:
                     raise _too_large(limit)
+                keep(message["body"])
                 if not message["more_body"]:
-                    return b"".join(parts)
+                    return
     except TimeoutError:
         raise Refused(
             Reason.REQUEST_TIMEOUT,
-            f"The request took over {settings.REQUEST_READ_SECONDS:g} s to arrive. Send it again, or send less.",
+            f"The request took over {seconds:g} s to arrive. Send it again, or send less.",
         ) from None
 
 

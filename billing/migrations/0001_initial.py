@@ -9,6 +9,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
+        ("providers", "0001_initial"),
         ("tenants", "0001_initial"),
     ]
 
@@ -99,6 +100,28 @@ class Migration(migrations.Migration):
                 ("seen_at", models.DateTimeField()),
                 ("awake_since", models.DateTimeField()),
                 ("spooled", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="UpstreamPolling",
+            fields=[
+                (
+                    "upstream",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="polling",
+                        serialize=False,
+                        to="providers.upstream",
+                    ),
+                ),
+                ("lease_token", models.TextField(default="")),
+                ("leased_until", models.DateTimeField(null=True)),
+                ("after_tenant_id", models.BigIntegerField(default=0)),
+                ("paused_until", models.DateTimeField(null=True)),
+                ("refused_since", models.DateTimeField(null=True)),
+                ("fault", models.TextField(default="")),
             ],
         ),
         migrations.CreateModel(
@@ -264,6 +287,96 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                ("due_at", models.DateTimeField(null=True)),
+                ("lease_token", models.TextField(default="")),
+                ("req_id", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("provider", models.TextField()),
+                ("endpoint", models.TextField()),
+                ("model", models.TextField()),
+                ("job_id", models.TextField()),
+                ("handle", models.JSONField()),
+                ("quote", models.JSONField()),
+                ("manifest", models.TextField(default="")),
+                ("hold", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("submitted_at", models.DateTimeField()),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("canceled", "Canceled"),
+                            ("expired", "Expired"),
+                            ("abandoned", "Abandoned"),
+                        ],
+                        default="pending",
+                    ),
+                ),
+                ("provider_state", models.TextField(default="")),
+                ("attempts", models.IntegerField(default=0)),
+                ("unknown_states", models.IntegerField(default=0)),
+                ("last_unknown_state", models.TextField(default="")),
+                ("last_error", models.TextField(default="")),
+                ("refused_since", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("basis", models.TextField(default="")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="tenants.tenant",
+                    ),
+                ),
+                (
+                    "upstream",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        to="providers.upstream",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="JobPoll",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("by", models.TextField(choices=[("poller", "Poller"), ("tenant", "Tenant")])),
+                ("attempt", models.IntegerField(null=True)),
+                ("http_status", models.IntegerField(null=True)),
+                ("state", models.TextField()),
+                ("provider_state", models.TextField()),
+                ("error", models.TextField()),
+                ("duration_ms", models.IntegerField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="polls",
+                        to="billing.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
         ),
         migrations.CreateModel(
             name="Lot",
@@ -497,6 +610,38 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="draw",
             index=models.Index(fields=["tenant", "id"], name="draw_order"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)),
+                fields=["upstream", "tenant", "due_at"],
+                name="job_claims",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("state", "pending")), fields=["upstream", "due_at"], name="job_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["job_id"], name="job_by_provider_id"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["tenant", "req_id"], name="job_by_tenant"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)), fields=["ended_at"], name="job_ended"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="jobpoll",
+            index=models.Index(fields=["job"], name="polls_of_job"),
         ),
         migrations.AddConstraint(
             model_name="lot",

@@ -2,6 +2,7 @@
 
 from billing.models.accounts import Account, Reservation
 from billing.models.audit import AuditEvent
+from billing.models.jobs import Job, JobPoll, UpstreamPolling
 from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
 from billing.models.lots import Allowance, Draw, DrawMark, Lot
 from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation, Tally
@@ -18,6 +19,8 @@ __all__ = [
     "Draw",
     "DrawMark",
     "Heartbeat",
+    "Job",
+    "JobPoll",
     "Lot",
     "OwnedId",
     "ParkedOperation",
@@ -26,4 +29,5 @@ __all__ = [
     "RequestWindow",
     "Reservation",
     "Tally",
+    "UpstreamPolling",
 ]

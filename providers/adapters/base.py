@@ -12,7 +12,7 @@ from providers.upstreams import Target
 from providers.usage import Demand, Reading, Ref
 
 if TYPE_CHECKING:
-    from providers.adapters.jobs import JobKind, JobUse, Listing
+    from providers.adapters.jobs import JobKind, JobUse, Listing, Upload
 
 
 class BadRequest(Exception):
@@ -66,6 +66,7 @@ class Route(Struct, frozen=True, kw_only=True):
     plan: Callable[[Request, dict[str, str], Target], Plan]  # gets the path's fields; raises BadRequest
     metered: bool = True
     pricing: str = ""  # for the provider table in the docs
+    upload: "Upload | None" = None  # its body goes to a file, and `plan` gets none of it
 
 
 _SEGMENT = r"(?!\.\.?(?:/|$))[\w.~:@+=,-]+"  # no dot segments or escapes, which could reach another route

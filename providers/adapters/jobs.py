@@ -5,16 +5,16 @@ ourselves. Both name an `Observe` function, so a reply means the same whoever as
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
 from providers.adapters.base import Adapter, Fault, Reader, Request
 from providers.upstreams import Target
-from providers.usage import Reading, Ref, Usage
+from providers.usage import Demand, Reading, Ref, Usage
 
 
 class State(StrEnum):
@@ -46,6 +46,22 @@ class Handle(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return Ref(self.kind, self.id)
 
 
+class Line(Struct, gc=False):
+    """One request of a batch."""
+
+    number: int  # from 1, for messages
+    id: str
+    demands: list[Demand]
+    refs: list[Ref] = []
+
+
+class Result(Struct, gc=False):
+    """What came of one line of a batch."""
+
+    line_id: str
+    reading: Reading | None  # None where the line is free; without usage where it could not be read
+
+
 class Observation(Struct, kw_only=True):
     """What one reply says about a job.
 
@@ -62,6 +78,8 @@ class Observation(Struct, kw_only=True):
     fault: Fault | None = None  # with GARBLED: the provider refused us, so this was no attempt
     retry_after_seconds: float | None = None
     then: "Fetch | None" = None  # with RUNNING: the work is over, and this fetch reads how it ended
+    results: list[Result] = []  # grows as a batch's results arrive; the caller takes them out as it goes
+    billed_lines: int | None = None  # set where the results are the cost: how many the provider counts
 
 
 class Observer(Reader, Protocol):
@@ -102,6 +120,9 @@ class JobUse(Struct, frozen=True):
     action: Action
     handle: Handle
     observe: Observe
+    # The submit of a batch has its lines in its body, or in a file that was sized when it was uploaded.
+    lines: Callable[[], Iterator[Line]] | None = None
+    lines_in: Ref | None = None
 
 
 class Listing(Struct, frozen=True):
@@ -111,6 +132,26 @@ class Listing(Struct, frozen=True):
     items: str  # the key of the JSON array, whose objects each have an `id`
     # Mends the page's other fields, such as counts and cursors, once `items` holds only the tenant's.
     mend: Callable[[dict[str, Any]], None] | None = None
+    # The query for the page after this unfiltered one, if there is one. It is asked for while none is left.
+    next_query: Callable[[dict[str, Any]], str | None] | None = None
+
+
+class Contents(Protocol):
+    """What an upload holds. `scan` finds that out, and yields often so that other work can go on."""
+
+    is_batch: bool
+    input_tokens: int  # what passing the file's id adds to a request
+
+    def scan(self) -> Iterator[None]: ...
+
+    def lines(self) -> Iterator[Line]: ...
+
+
+class Upload(Struct, frozen=True):
+    """A body that may be too large for memory."""
+
+    max_bytes: int
+    read: Callable[[Request, Target, IO[bytes]], Contents]
 
 
 def poll(adapter: Adapter, handle: Handle) -> Fetch:
