@@ -28,10 +28,7 @@ class PriceList:
     def quote(self, target: Target, endpoint: str, demands: list[Demand], passed_tokens: int = 0) -> Quote:
         """Size a reservation. `passed_tokens` is input that the request names by id."""
         if passed_tokens and demands:
-            demands = [
-                replace(demands[0], input_tokens=demands[0].input_tokens + passed_tokens),
-                *demands[1:],
-            ]
+            demands = [_with_input(demands[0], passed_tokens), *demands[1:]]
         quote = Quote(hold_usd=ZERO, estimate_usd=ZERO, stamp=self.stamp, demands=demands)
         ceiling_usd = target.hold_ceilings_usd.get(endpoint)
         for demand in demands:
@@ -39,10 +36,11 @@ class PriceList:
             if tariff is None:
                 quote.unpriced_model = demand.model if quote.unpriced_model is None else quote.unpriced_model
                 continue
-            size = holds.size(tariff, demand, ceiling_usd, target.provider, bounded=is_own)
+            size = holds.size(tariff, demand, ceiling_usd, target.provider, is_own=is_own)
             quote.hold_usd += size.hold_usd
-            quote.estimate_usd += size.estimate_usd
-            if len(demands) == 1:
+            if not demand.contingent:
+                quote.estimate_usd += size.estimate_usd
+            if demand is demands[0] and all(other.contingent for other in demands[1:2]):
                 quote.output_limit, quote.output_usd_per_token = size.output_limit, size.output_usd_per_token
         return quote
 
@@ -57,9 +55,8 @@ class PriceList:
         if (main := served or self.tariff(provider, demand.model)) is None:
             return Unpriced.MODEL_UNKNOWN
         # The lines of a batch claim the default tier.
-        tier = (
-            BATCH if demand.service_tier == BATCH else (reading.service_tier or demand.service_tier).lower()
-        )
+        claimed = (reading.service_tier or demand.service_tier).lower()
+        tier = BATCH if demand.service_tier == BATCH else claimed
         cost = Cost(items=[], pricing_key=main.key, pricing_snapshot=main.source, estimated=served is None)
         parts = reading.usage or [Usage()]
         for part in parts:
@@ -69,9 +66,9 @@ class PriceList:
             bill = tariff.bill(part, tier, demand.modifiers | part.modifiers)
             if not bill.complete and (len(parts) == 1 or _has_work(part)):
                 return Unpriced.UNIT_MISSING
-            cost.items += (
-                [replace(item, model=part.model) for item in bill.items] if elsewhere else bill.items
-            )
+            if elsewhere:
+                bill.items = [replace(item, model=part.model) for item in bill.items]
+            cost.items += bill.items
             cost.estimated |= bill.estimated
             cost.cache_saved_usd += bill.cache_saved_usd
         if len(parts) > 1:
@@ -99,7 +96,7 @@ class PriceList:
         """Empty where the estimate cannot be itemised."""
         items: list[Item] = []
         for position, demand in enumerate(demands):
-            if tariff := self._sizing(provider, demand)[0]:
+            if not demand.contingent and (tariff := self._sizing(provider, demand)[0]):
                 likely = holds.likely_items(tariff, demand, None if position else seen, only_seen=only_seen)
                 if likely is None:
                     return []
@@ -125,6 +122,12 @@ def merged(items: Iterable[Item]) -> list[Item]:
         line = replace(item, quantity=ZERO)
         quantities[line] = quantities.get(line, ZERO) + item.quantity
     return [replace(line, quantity=quantity) for line, quantity in quantities.items()]
+
+
+def _with_input(demand: Demand, tokens: int) -> Demand:
+    """Input that is passed by id may be written to the cache like the rest."""
+    writes = {unit: n + tokens for unit, n in demand.max_units.items() if unit.startswith("cache_write")}
+    return replace(demand, input_tokens=demand.input_tokens + tokens, max_units=demand.max_units | writes)
 
 
 def _has_work(part: Usage) -> bool:

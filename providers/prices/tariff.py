@@ -1,6 +1,6 @@
 """The arithmetic: one model's prices applied to one model call's usage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from decimal import ROUND_CEILING, Decimal
 
 from msgspec import Struct
@@ -23,6 +23,7 @@ SHARES = {
 }
 # What Anthropic and OpenAI ask for a long-lived cache write, in input prices, for a model that lists none.
 LONG_WRITES = {u.CACHE_WRITE_1H_TOKENS: Decimal(2), u.CACHE_WRITE_12H_TOKENS: Decimal("2.5")}
+MADE = (u.IMAGES, u.VIDEOS, u.OUTPUT_SECONDS)
 TIER_NAMES = {name: name for name in fields.TIERS.values()} | {"fast": "priority"}
 STANDARD_TIERS = {"", "auto", "default", "standard", "standard_only", "on_demand", "unspecified"}
 
@@ -64,22 +65,31 @@ class Tariff:
                 self.variants.setdefault(field.unit, {})[frozenset(field.variant)] = price
         self.measures = [unit for unit in fields.MEASURE_UNITS if unit in self.variants]
         self.by_token = bool(self._tokens)
+        self._charges_for_output = bool(self.measures or self._tokens.get((OUTPUT_TOKENS, "", 0)))
         self._tiers = {tier for _, tier, _ in self._tokens} | ({BATCH} if half_price_batches else set())
         self._lengths = sorted({above for _, _, above in self._tokens if above}, reverse=True)
         self._rates: dict[tuple[str, int, Decimal], dict[str, Decimal]] = {}
 
     def bill(self, usage: Usage, tier: str, modifiers: Mapping[str, str]) -> Bill:
-        """The work is billed once: by its tokens where they all have a price, else by a measure."""
-        bill = self.bill_tokens(usage, tier, modifiers)
-        if not (bill.items and bill.complete):
-            if by_measure := self.bill_measure(usage.units, modifiers):
-                bill = by_measure
-            else:
-                bill.complete = u.REQUESTS in self.variants and not (self.by_token or self.measures)
+        bill = self.bill_work(usage, tier, modifiers)
         self.add_fees(bill, usage.units, modifiers)
         return bill
 
-    def bill_tokens(self, usage: Usage, tier: str, modifiers: Mapping[str, str]) -> Bill:
+    def bill_work(self, usage: Usage, tier: str, modifiers: Mapping[str, str]) -> Bill:
+        """The work is billed once: by its tokens where they cover its output, else by a measure."""
+        bill = self._bill_tokens(usage, tier, modifiers)
+        if usage.output_tokens > 0 and bill.complete:
+            return bill
+        if by_measure := self._bill_measure(usage.units, modifiers):
+            by_measure.items += [item for item in bill.items if item.unit == INPUT_TOKENS]
+            return by_measure
+        if not bill.items:
+            bill.complete = u.REQUESTS in self.variants and not (self.by_token or self.measures)
+        elif any(usage.units.get(made) for made in MADE) and self._charges_for_output:
+            bill.complete = False  # something was made, and only its prompt was counted
+        return bill
+
+    def _bill_tokens(self, usage: Usage, tier: str, modifiers: Mapping[str, str]) -> Bill:
         prompt_tokens = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
         rates = self.token_rates(tier, prompt_tokens, modifiers)
         bill = Bill([], estimated=tier not in STANDARD_TIERS and TIER_NAMES.get(tier) not in self._tiers)
@@ -154,29 +164,33 @@ class Tariff:
             return min(rate, self._rate(count, tier, above) or ZERO)  # the two discounts do not stack
         return scaled(rate, new, old)
 
-    def bill_measure(self, units: Mapping[str, Decimal], modifiers: Mapping[str, str]) -> Bill | None:
-        for unit, quantity, exact in self._quantities(units):
-            price, listed = self._unit_price(unit, _variant_words(modifiers))
-            bill = Bill([Item(unit, quantity, price)], estimated=self._approximate or not (exact and listed))
-            for extra in (u.INPUT_IMAGES, u.INPUT_PIXELS):
-                if extra in self.variants and units.get(extra, 0) > 0 and unit != u.BILLABLE_UNITS:
-                    bill.items.append(Item(extra, units[extra], self._unit_price(extra, set())[0]))
-            return bill
-        return None
+    def _bill_measure(self, units: Mapping[str, Decimal], modifiers: Mapping[str, str]) -> Bill | None:
+        if (measured := self._measure(units)) is None:
+            return None
+        unit, quantity, is_sure = measured
+        price, is_listed = self._unit_price(unit, _variant_words(modifiers))
+        bill = Bill([Item(unit, quantity, price)], estimated=self._approximate or not (is_sure and is_listed))
+        for extra in (u.INPUT_IMAGES, u.INPUT_PIXELS):
+            if extra in self.variants and units.get(extra, 0) > 0 and unit != u.BILLABLE_UNITS:
+                bill.items.append(Item(extra, units[extra], self._unit_price(extra, set())[0]))
+        return bill
 
-    def _quantities(self, units: Mapping[str, Decimal]) -> Iterator[tuple[str, Decimal, bool]]:
-        """The priced measures that are known, best first, each with whether it is the provider's own."""
-        for unit in self.measures:
-            if (quantity := units.get(unit, ZERO)) > 0:
-                if unit == u.PIXELS and self._whole_megapixels:
-                    images = units.get(u.IMAGES) or ONE
-                    each = (quantity / images / MEGAPIXEL).to_integral_value(ROUND_CEILING)
-                    quantity = images * each * MEGAPIXEL
-                yield unit, quantity, unit == self.measures[0]
-        if self.measures and (billable := units.get(u.BILLABLE_UNITS, ZERO)) > 0:
-            # fal counts in the model's own unit, which is most likely the one that its price is listed in.
-            unit = self.measures[0]
-            yield unit, billable * MEGAPIXEL if unit == u.PIXELS else billable, False
+    def _measure(self, units: Mapping[str, Decimal]) -> tuple[str, Decimal, bool] | None:
+        """The best measure that is priced and known, and whether it is surely what the provider bills by."""
+        if not self.measures:
+            return None
+        own = self.measures[0]
+        unit = next((unit for unit in self.measures if units.get(unit, 0) > 0), own)
+        quantity = units.get(unit, ZERO)
+        if unit == u.PIXELS and self._whole_megapixels:
+            images = units.get(u.IMAGES) or ONE
+            quantity = images * MEGAPIXEL * (quantity / images / MEGAPIXEL).to_integral_value(ROUND_CEILING)
+        # fal counts in the model's own unit, which is most likely the one that its price is listed in. Where
+        # that has variants, the count may be scaled for the variant already, so it is only a last resort.
+        billable = units.get(u.BILLABLE_UNITS, ZERO) * (MEGAPIXEL if own == u.PIXELS else ONE)
+        if billable > 0 and (len(self.variants[own]) == 1 or quantity <= 0):
+            return own, billable, (own, billable) == (unit, quantity)
+        return (unit, quantity, unit == own) if quantity > 0 else None
 
     def _unit_price(self, unit: str, words: set[str]) -> tuple[Decimal, bool]:
         """The price of the closest variant, and whether that is surely the one that applies."""

@@ -264,7 +264,8 @@ SEEDANCE = "fal_ai/bytedance/seedance-2.5/text-to-video"
         ),
         ("fal_ai/fal-ai/flux/dev", {"images": 2, "pixels": 2 * 1280 * 1024}, {}, "0.1", False),
         ("fal_ai/fal-ai/flux/dev", {"images": 2}, {}, "0.05", True),
-        ("fal_ai/fal-ai/flux/dev", {"billable_units": 3}, {}, "0.075", True),
+        ("fal_ai/fal-ai/flux/dev", {"billable_units": 1, "images": 1, "pixels": 10**6}, {}, "0.025", False),
+        ("fal_ai/fal-ai/flux/dev", {"billable_units": 3, "images": 1}, {}, "0.075", True),
         ("fal_ai/google/nano-banana-2.1", {"billable_units": "0.061", "images": 1}, {}, "0.061", False),
     ],
 )
@@ -292,6 +293,14 @@ def test_tokens_are_not_billed_again_as_images_or_seconds():
 
     assert usd("openai/gpt-image-1", input_tokens=100, output_tokens=1000, units=shares) == "0.0405"
     assert usd("openai/gpt-4o-transcribe", output_tokens=100, units=amounts(audio_seconds=60)) == "0.001"
+
+
+def test_a_prompt_is_not_the_whole_cost_of_what_was_made():
+    prices = made_up(input_per_million=1, output_cost_per_second="0.1")
+
+    assert usd("replicate/m1", prices=prices, input_tokens=1000, units=amounts(output_seconds=5)) == "0.501"
+    assert usd("replicate/m1", prices=prices, input_tokens=1000, units=amounts(videos=1)) == "unit_missing"
+    assert usd("openai/gpt-image-2", input_tokens=20, units=amounts(images=1)) == "unit_missing"
 
 
 def test_a_video_is_billed_at_its_delivered_length():

@@ -66,6 +66,43 @@ def test_a_quote_says_what_each_token_of_the_output_limit_holds():
     assert (quoted.output_limit, dollars(quoted.output_usd_per_token)) == (500, "0.00002")
 
 
+def test_work_that_may_never_happen_is_held_but_not_estimated():
+    fallback = Demand(model="m1", input_tokens=9000, output_limit=0, contingent=True)
+
+    quoted = PRICES.quote(
+        target(), "route", [Demand(model="m1", input_tokens=1000, output_limit=100), fallback]
+    )
+
+    assert (*sizes(quoted), quoted.output_limit) == ("0.011", "0.002", 100)
+    assert dollars(PRICES.floor("openai", quoted, Usage(output_tokens=1))) == "0.002"
+
+
+def test_each_input_of_an_embeddings_request_has_its_own_context_window():
+    assert sizes(quote(input_tokens=250_000, inputs=2, output_limit=0)) == ("0.2", "0.2")
+
+
+def test_audio_that_may_also_be_cached_is_held_at_the_audio_price():
+    most = amounts(input_audio_tokens=10_000, cache_write_tokens=10_000)
+
+    assert (
+        dollars(quote(model="gpt-audio", input_tokens=10_000, output_limit=0, max_units=most).hold_usd)
+        == "0.32"
+    )
+
+
+def test_a_floor_is_raised_to_the_seconds_that_were_seen():
+    quoted = quote(
+        model="whisper-1",
+        output_limit=0,
+        units=amounts(audio_seconds=10),
+        max_units=amounts(audio_seconds=99),
+    )
+
+    floors = [PRICES.floor("openai", quoted, Usage(units=amounts(audio_seconds=seen))) for seen in (5, 50)]
+
+    assert [dollars(floor) for floor in floors] == ["0.001", "0.005"]
+
+
 def test_a_model_without_a_price_is_named_and_holds_nothing():
     demands = [Demand(model="m9", input_tokens=40_000), Demand(model="m1", input_tokens=1000, output_limit=0)]
 
