@@ -1,0 +1,225 @@
+"""The database fails, in each way that it can, while calls are in flight."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from decimal import Decimal
+
+import pytest
+from django.db import OperationalError, connection, transaction
+
+from billing.book import parking, sql, writer
+from billing.book.spool import Spool
+from billing.ledger import store
+from billing.models import Account, ParkedOperation
+from tests.billing.gateway.scripts import Gate, completing
+from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
+from tests.support.gateway import wait_for
+
+CHARGE = Decimal("0.045")
+
+
+@pytest.fixture
+def outage(cluster):
+    @contextmanager
+    def stopped():
+        connection.close()
+        cluster.stop()
+        try:
+            yield
+        finally:
+            cluster.start()
+
+    return stopped
+
+
+@pytest.fixture
+def in_flight(server, provider):
+    """A call that the provider answers when the block ends. Gives a future of its reply."""
+    with ThreadPoolExecutor() as threads:
+
+        def start(key):
+            provider.script.append(completing(gate := Gate()))
+            call = threads.submit(server.chat, key)
+            assert gate.reached.wait(20)
+            return gate, call
+
+        yield start
+
+
+def charges(tenant, count):
+    wait_for(lambda: len(rows_of(tenant)) >= count)
+    assert (account_of(tenant).held, problems(tenant)) == (0, [])
+    return [row.credits for row in rows_of(tenant)]
+
+
+def cut_once(monkeypatch, when, *, committed):
+    """Lose the connection at the commit of the first transaction whose changes match."""
+    write, done = sql.write, []
+
+    def cutting(changes, *, commit):
+        if done or not when(changes):
+            return write(changes, commit=commit)
+        done.append(True)
+        write(changes, commit=committed)
+        connection.connection.close()
+        raise OperationalError("The connection was lost.")
+
+    monkeypatch.setattr(sql, "write", cutting)
+    return done
+
+
+def test_in_an_outage_outsiders_are_refused_the_exempt_tenant_is_served_and_nothing_is_lost(
+    server, provider, tenant, key, outage, in_flight
+):
+    exempt = TenantFactory(operator_exempt=True)
+    limited, narrow = key_for(exempt, requests_per_minute=2), key_for(exempt, models=["o3"])
+    gate, call = in_flight(key)
+
+    with outage():
+        gate.open()
+        assert call.result().status_code == 200
+        assert server.chat(key).status_code == 503
+        assert [server.chat(limited).status_code for _ in range(3)] == [200, 200, 429]
+        assert server.chat(narrow).status_code == 403
+
+    assert len(provider.received) == 3
+    assert (charges(tenant, 1), charges(exempt, 2)) == ([CHARGE], [CHARGE, CHARGE])
+    assert server.chat(key).status_code == 200
+
+
+def test_the_first_call_after_a_restart_of_the_database_is_served(server, provider, key, outage):
+    server.chat(key)
+    with outage():
+        pass
+
+    assert server.chat(key).status_code == 200
+
+
+def test_a_spool_outlives_its_process_and_replaying_it_twice_books_once(
+    server, tenant, key, outage, in_flight, settings
+):
+    gate, call = in_flight(key)
+    with outage():
+        gate.open()
+        call.result()
+        server.stop()
+    spool = Spool(settings.DATA_DIR / "spool")
+    spool.add([fact for _, fact in spool._page(0)])
+
+    assert (spool.replay(), len(spool), charges(tenant, 1)) == (2, 0, [CHARGE])
+
+
+def test_a_reserve_whose_commit_is_in_doubt_is_not_dispatched_and_is_refunded(
+    server, provider, tenant, key, monkeypatch
+):
+    cut_once(monkeypatch, lambda changes: changes.opened, committed=True)
+
+    assert server.chat(key).status_code == 503
+    assert (charges(tenant, 1), rows_of(tenant)[0].status, list(provider.received)) == (
+        [0],
+        "never_dispatched",
+        [],
+    )
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_the_exempt_tenant_is_served_and_booked_once_through_a_reserve_in_doubt(
+    server, provider, monkeypatch, committed
+):
+    exempt = TenantFactory(operator_exempt=True)
+    cut_once(monkeypatch, lambda changes: changes.opened, committed=committed)
+
+    assert server.chat(key_for(exempt)).status_code == 200
+    assert charges(exempt, 1) == [CHARGE]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_settlement_whose_commit_is_in_doubt_is_booked_once(
+    server, provider, tenant, key, monkeypatch, committed
+):
+    cut = cut_once(monkeypatch, lambda changes: changes.closed, committed=committed)
+
+    assert server.chat(key).status_code == 200
+    server.stop()
+    assert (cut, charges(tenant, 1)) == ([True], [CHARGE])
+
+
+def test_one_locked_account_does_not_stall_the_others(server, provider, tenant, key, in_flight, monkeypatch):
+    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 2)
+    other = key_for(TenantFactory(credits=100))
+    gate, call = in_flight(key)
+
+    with transaction.atomic():
+        Account.objects.select_for_update().get(tenant=tenant)
+        gate.open()
+        assert [server.chat(other).status_code for _ in range(3)] == [200] * 3
+        assert call.result().status_code == 200
+
+    assert charges(tenant, 1) == [CHARGE]
+
+
+def test_a_reservation_confirmed_too_late_is_refunded(server, provider, tenant, key, monkeypatch):
+    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.2)
+    write, answered = sql.write, []
+
+    def hanging(changes, *, commit):
+        wait_for(lambda: answered)
+        write(changes, commit=commit)
+
+    monkeypatch.setattr(sql, "write", hanging)
+    answered.append(server.chat(key).status_code)
+
+    assert (answered, charges(tenant, 1), list(provider.received)) == ([503], [0], [])
+
+
+def test_an_operation_that_keeps_failing_is_parked_alone_and_booked_once_it_can_be(
+    server, provider, tenant, key
+):
+    other = TenantFactory(credits=100)
+    keys = [key, *[key_for(other)] * 7]
+    with connection.cursor() as cursor:
+        cursor.execute(f"ALTER TABLE {store.table(tenant.pk)} ADD CONSTRAINT fault CHECK (seq < 2)")
+        with ThreadPoolExecutor(8) as threads:
+            assert {answer.status_code for answer in threads.map(server.chat, keys)} == {200}
+        assert (charges(other, 7), ParkedOperation.objects.get().tenant) == ([CHARGE] * 7, tenant)
+        parking.retry_parked()
+        assert "fault" in ParkedOperation.objects.get().error
+        cursor.execute(f"ALTER TABLE {store.table(tenant.pk)} DROP CONSTRAINT fault")
+
+    parking.retry_parked()
+
+    assert (charges(tenant, 1), ParkedOperation.objects.count()) == ([CHARGE], 0)
+
+
+def test_with_the_disk_full_too_a_reply_waits_until_its_charge_is_safe(
+    server, provider, tenant, key, outage, in_flight, monkeypatch
+):
+    exempt_key, attempts = key_for(TenantFactory(operator_exempt=True)), []
+
+    def full(spool, facts):
+        attempts.append(facts)
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(Spool, "add", full)
+    gate, call = in_flight(key)
+    with outage():
+        gate.open()
+        wait_for(lambda: attempts)
+        assert server.chat(exempt_key).status_code == 503
+        assert not call.done()
+
+    assert (call.result().status_code, charges(tenant, 1), len(provider.received)) == (200, [CHARGE], 1)
+
+
+def test_stopping_lets_calls_finish_and_settle(server, tenant, key, in_flight, monkeypatch):
+    monkeypatch.setattr(server.http, "close", lambda: None)
+    gate, call = in_flight(key)
+
+    with ThreadPoolExecutor() as threads:
+        stopped = threads.submit(server.stop)
+        wait_for(lambda: not server._listening())
+        assert not stopped.done()
+        gate.open()
+
+    assert (call.result().status_code, [row.credits for row in rows_of(tenant)]) == (200, [CHARGE])
