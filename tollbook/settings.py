@@ -21,6 +21,7 @@ ENCRYPTION_KEYS = (
     os.environ.get("TOLLBOOK_ENCRYPTION_KEYS") or kept_secret(DATA_DIR / "encryption.key")
 ).split(",")
 JOBS_ENABLED = os.environ.get("TOLLBOOK_JOBS", "on") != "off"
+ROLE = os.environ.get("TOLLBOOK_ROLE", "all")
 MAX_REQUEST_BYTES = int(os.environ.get("TOLLBOOK_MAX_REQUEST_BYTES", 64 * 2**20))
 REQUEST_READ_SECONDS = float(os.environ.get("TOLLBOOK_REQUEST_READ_SECONDS", 120))
 

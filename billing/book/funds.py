@@ -6,8 +6,10 @@ from decimal import Decimal
 from billing import periods
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Reservation
-from billing.money import CREDIT, ZERO, plain
+from billing.money import ZERO, plain
 from providers.outcomes import Quote
+
+SPARE_TOKENS = 16  # writing the limit into a request makes its input a little longer
 
 
 def check_credits(account: Account, reservation: Reservation, quote: Quote) -> None:
@@ -82,5 +84,5 @@ def _or_ask_less(available: Decimal, reservation: Reservation, quote: Quote) -> 
         return ""
     per_token = quote.output_usd_per_token * reservation.credits_per_usd
     for_input = reservation.hold - quote.output_limit * per_token
-    fits = int((available - CREDIT - for_input) / per_token)
+    fits = int((available - for_input) / per_token) - SPARE_TOKENS
     return f", or set the output limit (max_tokens) to {fits:,} or less" if fits > 0 else ""
