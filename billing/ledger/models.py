@@ -84,4 +84,10 @@ class Entry(models.Model):
         indexes = [
             models.Index(name="entry_ts", fields=["ts"]),
             models.Index(name="entry_job", fields=["job_id"], condition=~Q(job_id="")),
+            # An ordinary call is in neither of the partial indexes.
+            models.Index(
+                name="entry_unusual",
+                fields=["seq"],
+                condition=Q(unpriced_reason__isnull=False) | Q(supersedes__isnull=False),
+            ),
         ]

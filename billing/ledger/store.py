@@ -55,6 +55,15 @@ def rows(
         return _decode_rows(cursor.fetchone()[0])
 
 
+def select(tenant_id: int, condition: str, *, limit: int, newest_first: bool = False) -> list[Row]:
+    """Like `rows`, for a condition in SQL with its values already quoted. It may call the table `entry`."""
+    order = "DESC" if newest_first else "ASC"
+    page = f"SELECT * FROM {table(tenant_id)} entry WHERE {condition} ORDER BY seq {order} LIMIT {limit:d}"
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT coalesce(json_agg(page), '[]')::text FROM ({page}) page")
+        return _decode_rows(cursor.fetchone()[0])
+
+
 def pages(tenant_id: int, where: Q = EVERY_ROW, *, after: int = 0, size: int = 5000) -> Iterator[list[Row]]:
     """Any number of rows, oldest first, in flat memory."""
     while page := rows(tenant_id, where & Q(seq__gt=after), limit=size):

@@ -8,6 +8,7 @@ from billing.models.lots import Allowance, Draw, DrawMark, Lot
 from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation, Tally
 from billing.models.ownership import OwnedId
 from billing.models.rates import Rate
+from billing.models.rollups import Rollup, RollupMark
 
 __all__ = [
     "Account",
@@ -28,6 +29,8 @@ __all__ = [
     "Rate",
     "RequestWindow",
     "Reservation",
+    "Rollup",
+    "RollupMark",
     "Tally",
     "UpstreamPolling",
 ]

@@ -1,0 +1,128 @@
+"""Where a tenant stands: its balance, how long that will last, and its budgets."""
+
+from datetime import datetime, timedelta
+from decimal import ROUND_DOWN, Decimal
+from typing import Any
+
+from django.db import connection
+from django.db.models import Sum
+from django.utils import timezone
+from msgspec import Struct
+
+from billing import book, periods
+from billing.ledger import store as ledger
+from billing.models import Budget, Reservation
+from billing.money import CREDIT, ZERO
+from billing.reports import fold
+from billing.reports.filters import Filters, midnight
+from billing.reports.rows import jsonable
+from billing.reports.sums import Question, sums
+from billing.reports.totals import only, usage
+from tenants.models import Tenant
+
+BURN_DAYS = 7
+
+
+class Figures(Struct):
+    def json(self) -> dict[str, Any]:
+        return jsonable(self)
+
+
+class Balance(Figures):
+    balance: Decimal
+    held: Decimal
+    available: Decimal
+    unpriced_rows: int
+    pending_settlement_rows: int
+
+
+class Runway(Figures):
+    credits_per_day: Decimal
+    days_left: Decimal | None  # None when nothing is being spent
+
+
+class BudgetStatus(Figures):
+    credits: Decimal
+    spent: Decimal
+    held: Decimal
+    remaining: Decimal  # never below 0
+    period_start: datetime
+    resets_at: datetime
+    unpriced_rows: int
+    pending_settlement_rows: int
+
+
+def balance(tenant: Tenant) -> Balance:
+    """All five figures are as of one committed row."""
+    due, credits, held, *counts = _account(tenant.pk)
+    if due:
+        book.tend(tenant.pk)
+        _, credits, held, *counts = _account(tenant.pk)
+    return Balance(credits, held, credits - held, *counts)
+
+
+def runway(tenant: Tenant, available: Decimal) -> Runway:
+    """At the pace of the last seven days, or of the days since spending began if those are fewer."""
+    filters = Filters.last_days(BURN_DAYS, tenant.time_zone)
+    days = sums(Question(tenant.pk, filters, ["day"], only("credits")))
+    if not days:
+        return Runway(ZERO, None)
+    first_day = datetime.fromisoformat(min(days)[0]).date()
+    pace = daily(sum(day["credits"] for day in days.values()), midnight(first_day, tenant.time_zone))
+    return Runway(pace, days_left(available, pace))
+
+
+def daily(credits: Decimal, since: datetime) -> Decimal:
+    # Less than a day counts as one, or a first call would look like a flood.
+    minutes = max(timezone.now() - since, timedelta(days=1)) // timedelta(minutes=1)
+    return (Decimal(credits) * 24 * 60 / minutes).quantize(CREDIT)
+
+
+def days_left(available: Decimal, credits_per_day: Decimal) -> Decimal | None:
+    if credits_per_day <= 0:
+        return None
+    return (max(available, ZERO) / credits_per_day).quantize(Decimal("0.1"), ROUND_DOWN)
+
+
+def budget_status(budget: Budget) -> BudgetStatus:
+    tenant = budget.tenant
+    start, end = periods.bounds(budget.period, tenant.time_zone, timezone.now())
+    scope = {name: value for name, value in (("key_id", budget.key_id), ("user", budget.user)) if value}
+    holds = Reservation.objects.filter(tenant=tenant, started_at__gte=start, **scope)
+    held = holds.aggregate(sum=Sum("hold"))["sum"] or ZERO
+    filters = Filters(since=start, time_zone=tenant.time_zone, key=budget.key_id or "", user=budget.user)
+    used = usage(tenant, filters, ()).total
+    remaining = max(budget.credits - used.credits - held, ZERO)
+    return BudgetStatus(
+        budget.credits,
+        used.credits,
+        held,
+        remaining,
+        start,
+        end,
+        used.unpriced_rows,
+        used.pending_settlement_rows,
+    )
+
+
+def _account(tenant_id: int) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """
+            SELECT due_at <= now(), balance, held, coalesce(unpriced_rows, 0), coalesce(pending_settlement_rows, 0),
+                coalesce(mark.seq, 0), account.seq
+            FROM billing_account account LEFT JOIN billing_rollupmark mark USING (tenant_id) WHERE tenant_id = %s
+            """,
+            [tenant_id],
+        )
+        due, credits, held, unpriced, pending, rolled_seq, seq = cursor.fetchone()
+        if rolled_seq < seq:
+            # Only these rows can change the counts. They are few, and have an index of their own.
+            rows = f"seq > {rolled_seq} AND seq <= {seq} AND (unpriced_reason IS NOT NULL OR supersedes IS NOT NULL)"
+            cursor.execute(f"SELECT EXISTS (SELECT FROM {ledger.table(tenant_id)} WHERE {rows})")
+            if cursor.fetchone()[0]:
+                counts = ", ".join(fold.BALANCE_COUNTS)
+                cursor.execute(f"SELECT {counts} FROM ({fold.facts([(tenant_id, rows)])}) facts")
+                more_unpriced, more_pending = cursor.fetchone()
+                unpriced, pending = unpriced + more_unpriced, pending + more_pending
+    return [due, credits, held, unpriced, pending]
