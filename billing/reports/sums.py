@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ class Question(Struct, frozen=True):
     tenant_id: int | None  # None is all of them
     filters: Filters
     by: Sequence[str]  # details, facets, "day", or SQL over `tenant_id`
-    measures: Mapping[str, str] = fold.MEASURES
+    measures: Mapping[str, str] = MappingProxyType(fold.MEASURES)
     among: Sequence[str] = ()  # keep only these values of the first dimension
 
 

@@ -67,6 +67,13 @@ class Migration(migrations.Migration):
                     models.Index(
                         condition=models.Q(("job_id", ""), _negated=True), fields=["job_id"], name="entry_job"
                     ),
+                    models.Index(
+                        condition=models.Q(
+                            ("unpriced_reason__isnull", False), ("supersedes__isnull", False), _connector="OR"
+                        ),
+                        fields=["seq"],
+                        name="entry_unusual",
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(
