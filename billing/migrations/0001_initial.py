@@ -103,6 +103,27 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RollupMark",
+            fields=[
+                (
+                    "tenant",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="tenants.tenant",
+                    ),
+                ),
+                ("seq", models.BigIntegerField()),
+                ("time_zone", models.TextField()),
+                ("rolled_at", models.DateTimeField()),
+                ("unpriced_rows", models.BigIntegerField()),
+                ("pending_settlement_rows", models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="UpstreamPolling",
             fields=[
                 (
@@ -568,6 +589,72 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "grain",
+                        "tenant_id",
+                        "started_at",
+                        "digest",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("grain", models.TextField(db_collation="C")),
+                ("started_at", models.DateTimeField()),
+                ("digest", models.UUIDField()),
+                ("value", models.TextField(db_collation="C")),
+                ("model", models.TextField(null=True)),
+                ("provider", models.TextField(null=True)),
+                ("upstream", models.TextField(null=True)),
+                ("status", models.TextField(null=True)),
+                ("kind", models.TextField(null=True)),
+                ("venue", models.TextField(null=True)),
+                ("basis", models.TextField(null=True)),
+                ("unpriced_reason", models.TextField(null=True)),
+                ("requested_model", models.TextField(null=True)),
+                ("credits_per_usd", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("requests", models.BigIntegerField(null=True)),
+                ("input_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
+                ("output_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
+                ("cache_read_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
+                ("cache_write_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
+                ("reasoning_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
+                ("cache_saved_usd", models.DecimalField(decimal_places=12, max_digits=40, null=True)),
+                ("cache_saved_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("cost_usd", models.DecimalField(decimal_places=30, max_digits=70, null=True)),
+                ("credits", models.DecimalField(decimal_places=30, max_digits=70, null=True)),
+                ("refunded_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("floors", models.BigIntegerField(null=True)),
+                ("floor_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("exempt_cost_usd", models.DecimalField(decimal_places=12, max_digits=40, null=True)),
+                ("exempt_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("unit_missing", models.BigIntegerField(null=True)),
+                ("model_unknown", models.BigIntegerField(null=True)),
+                ("outcome_unknown", models.BigIntegerField(null=True)),
+                ("settlement_pending", models.BigIntegerField(null=True)),
+                ("settlement_terminal", models.BigIntegerField(null=True)),
+                ("facts", models.BigIntegerField()),
+                ("first_seq", models.BigIntegerField()),
+                ("last_seq", models.BigIntegerField()),
+                ("seqs", models.TextField(null=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Tally",
             fields=[
                 (
@@ -666,6 +753,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="reservation",
             index=models.Index(fields=["deadline"], name="reservation_deadline"),
+        ),
+        migrations.AddIndex(
+            model_name="rollup",
+            index=models.Index(
+                condition=models.Q(("value", ""), _negated=True),
+                fields=["tenant", "grain", "value", "started_at"],
+                name="rollup_value",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="rollup",
+            index=models.Index(
+                condition=models.Q(("grain", "all+"), ("unpriced_reason__isnull", False)),
+                fields=["started_at"],
+                name="rollup_unpriced",
+            ),
         ),
         migrations.AddConstraint(
             model_name="tally",
