@@ -1,6 +1,7 @@
 import getpass
 import sys
 from argparse import ArgumentParser
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,13 @@ class Command(BaseCommand):
         )
 
     def handle(self, *, verb: str, **options: Any) -> None:
+        verbs: dict[str, Callable[..., None]] = {
+            "list": self.show,
+            "set": self.override,
+            "import": self.import_table,
+        }
         try:
-            {"list": self.show, "set": self.override, "import": self.import_table}[verb](**options)
+            verbs[verb](**options)
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from error
         except litellm.BrokenTable as error:

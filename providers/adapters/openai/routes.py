@@ -50,7 +50,10 @@ class Routes:
         dialect = self._dialect
 
         def plan(request: Request, fields: dict[str, str], target: Target) -> Plan:
-            return localise(planner(dialect, request, fields.get("deployment", "")), target)
+            planned = planner(dialect, request, fields.get("deployment", ""))
+            for demand in planned.demands:
+                demand.cost_reported = dialect.cost is not None
+            return localise(planned, target)
 
         return Route(
             method="POST",
