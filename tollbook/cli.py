@@ -1,12 +1,106 @@
 """The `tollbook` command. Its verbs are management commands, spelled with hyphens."""
 
+import contextlib
 import os
+import signal
 import sys
+from collections.abc import Iterator
+
+import django
+from django.conf import settings
+from django.core import management
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import CommandError
+from django.db import DatabaseError, InterfaceError, connections
+
+OUR_APPS = {"tollbook", "billing", "tenants", "providers"}
+HELP = {"help", "--help", "-h"}
+# These verbs need no data folder and no database.
+STATELESS = {*HELP, "runner", "--version", "version"}
+# These reach the database in their own way, or not at all. Every other verb borrows the private cluster.
+SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "demo", "drill", "doctor"}
+SELF_SUFFICIENT |= {"check", "makemigrations", "spectacular", "collectstatic", "findstatic", "diffsettings"}
+# These may be the first thing that is run in a new data folder.
+FOUNDING = {"migrate", "restore", "operator_key"}
 
 
 def main() -> None:
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tollbook.settings")
-    from django.core.management import execute_from_command_line
+    verb, *arguments = sys.argv[1:] or ["help"]
+    if verb in HELP and arguments:
+        verb, arguments = arguments[0], ["--help"]
+    verb = verb if verb.startswith("-") else verb.replace("-", "_")
+    try:
+        _run(verb, arguments)
+    except (CommandError, ImproperlyConfigured) as error:
+        sys.exit(str(error))
+    except (DatabaseError, InterfaceError) as error:
+        from tollbook.database import explain
 
-    verb = [word if word.startswith("-") else word.replace("-", "_") for word in sys.argv[1:2]]
-    execute_from_command_line(["tollbook", *verb, *sys.argv[2:]])
+        if not (explanation := explain(error)) or "--traceback" in arguments:
+            raise
+        sys.exit(explanation)
+    except BrokenPipeError:  # as under `| head`
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _run(verb: str, arguments: list[str]) -> None:
+    stateless = verb in STATELESS or bool({"--help", "-h"} & set(arguments))
+    _set_up(stateless)
+    if verb in HELP:
+        print(_overview())
+    elif verb in ("--version", "version"):
+        from tollbook import __version__
+
+        print(__version__)
+    elif verb not in management.get_commands():
+        raise CommandError(f"There is no verb {verb.replace('_', '-')!r}. `tollbook --help` lists them.")
+    else:
+        borrows = settings.LOCAL_DATABASE and not stateless and verb not in SELF_SUFFICIENT
+        with _private_cluster(may_create=verb in FOUNDING) if borrows else contextlib.nullcontext():
+            management.execute_from_command_line(["tollbook", verb, *arguments])
+
+
+def _set_up(stateless: bool) -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tollbook.settings")
+    os.environ["_TOLLBOOK_STATELESS"] = "1" if stateless else ""
+    try:
+        django.setup()
+    except OSError as error:
+        raise CommandError(
+            f"The data folder cannot be used: {error}. Set TOLLBOOK_DATA_DIR to a folder that you own."
+        ) from error
+    del os.environ["_TOLLBOOK_STATELESS"]
+
+
+@contextlib.contextmanager
+def _private_cluster(may_create: bool) -> Iterator[None]:
+    from tollbook.local.postgres import Cluster
+
+    cluster = Cluster(settings.CLUSTER_DIR)
+    if not may_create and not cluster.exists():
+        raise CommandError(
+            f"There is no installation in {settings.DATA_DIR}. "
+            "Start one with `tollbook up`, or set TOLLBOOK_DATA_DIR or DATABASE_URL to reach yours."
+        )
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that it is handed back
+    cluster.create()
+    with cluster.borrowed():
+        try:
+            yield
+        finally:
+            connections.close_all()
+
+
+def _overview() -> str:
+    lines = ["usage: tollbook VERB [OPTIONS]", ""]
+    for name, app in sorted(management.get_commands().items()):
+        if app in OUR_APPS:
+            summary = management.load_command_class(app, name).help.strip().partition("\n")[0]
+            lines.append(f"  {name.replace('_', '-'):<16}{summary.partition('. ')[0].removesuffix('.')}")
+    lines += [
+        "",
+        "`tollbook VERB --help` says more. Django's own commands work too, such as `check --deploy`.",
+    ]
+    return "\n".join(lines)

@@ -1,31 +1,75 @@
 """Settings, all read from the environment and the data folder."""
 
-import os
+import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import dj_database_url
 import platformdirs
+from django.http.request import split_domain_port
 
+from tollbook import environment as env
 from tollbook.local.postgres import Cluster
-from tollbook.local.secrets import kept_secret
+from tollbook.local.secrets import kept_secret, new_secret
 
 _package = Path(__file__).resolve().parent
 # A wheel carries the templates and static files inside the package; a checkout has them beside it.
 _assets = _package if (_package / "templates").is_dir() else _package.parent
+# The CLI sets this for the verbs that need no installation, so that they leave nothing on disk.
+_stateless = bool(env.text("_TOLLBOOK_STATELESS"))
 
-DATA_DIR = Path(os.environ.get("TOLLBOOK_DATA_DIR") or platformdirs.user_data_dir("tollbook")).resolve()
-PUBLIC_URL = os.environ.get("TOLLBOOK_PUBLIC_URL", "http://127.0.0.1:8000").rstrip("/")
-SECRET_KEY = os.environ.get("TOLLBOOK_SECRET_KEY") or kept_secret(DATA_DIR / "secret.key")
+DATA_DIR = (
+    Path(env.text("TOLLBOOK_DATA_DIR") or platformdirs.user_data_dir("tollbook")).expanduser().resolve()
+)
+ADDRESS_FILE = DATA_DIR / "address"  # where the server last listened
+ENCRYPTION_KEY_FILE = DATA_DIR / "encryption.key"
+
+
+def _secret(variable: str, path: Path) -> str:
+    return env.text(variable) or (new_secret() if _stateless else kept_secret(path))
+
+
+SECRET_KEY = _secret("TOLLBOOK_SECRET_KEY", DATA_DIR / "secret.key")
 # The first key encrypts provider credentials; the others still decrypt.
-ENCRYPTION_KEYS = (
-    os.environ.get("TOLLBOOK_ENCRYPTION_KEYS") or kept_secret(DATA_DIR / "encryption.key")
-).split(",")
-JOBS_ENABLED = os.environ.get("TOLLBOOK_JOBS", "on") != "off"
-ROLE = os.environ.get("TOLLBOOK_ROLE", "all")
-MAX_REQUEST_BYTES = int(os.environ.get("TOLLBOOK_MAX_REQUEST_BYTES", 64 * 2**20))
-REQUEST_READ_SECONDS = float(os.environ.get("TOLLBOOK_REQUEST_READ_SECONDS", 120))
+ENCRYPTION_KEYS = _secret("TOLLBOOK_ENCRYPTION_KEYS", ENCRYPTION_KEY_FILE).replace(",", " ").split()
 
-ALLOWED_HOSTS = ["*"]
+ROLES = ("all", "gateway", "web")
+ROLE = env.choice("TOLLBOOK_ROLE", *ROLES)
+JOBS_ENABLED = env.choice("TOLLBOOK_JOBS", "on", "off") == "on"
+JOB_RETENTION_HOURS = env.number("TOLLBOOK_JOB_RETENTION_HOURS", 720, zero=True)  # 0 keeps ended jobs
+JOB_RETENTION_HOURS = env.number("TOLLBOOK_JOB_RETENTION_HOURS", 720.0, zero=True)  # 0 keeps ended jobs
+MAX_REQUEST_BYTES = env.number("TOLLBOOK_MAX_REQUEST_BYTES", 64 * 2**20)
+REQUEST_READ_SECONDS = env.number("TOLLBOOK_REQUEST_READ_SECONDS", 120.0)
+DRAIN_SECONDS = env.number("TOLLBOOK_DRAIN_SECONDS", 600)  # how long a stop waits for calls in flight
+WORK_THREADS = env.number("TOLLBOOK_WORK_THREADS", 16)
+
+CONFIGURED_URL = env.origin("TOLLBOOK_PUBLIC_URL")
+PUBLIC_URL = CONFIGURED_URL or (
+    ADDRESS_FILE.read_text() if not _stateless and ADDRESS_FILE.exists() else "http://127.0.0.1:8000"
+)
+LOOPBACK_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+# Links are built from PUBLIC_URL and never from the Host header, so any name may reach a server without one.
+ALLOWED_HOSTS = (
+    [
+        split_domain_port(urlsplit(CONFIGURED_URL).netloc)[0],
+        *LOOPBACK_HOSTS,
+        *env.text("TOLLBOOK_ALLOWED_HOSTS").replace(",", " ").split(),
+    ]
+    if CONFIGURED_URL
+    else ["*"]
+)
+CSRF_TRUSTED_ORIGINS = [CONFIGURED_URL] if CONFIGURED_URL else []
+SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+if SECURE_SSL_REDIRECT:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+CONTENT_SECURITY_POLICY = (
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES  # a queued call's input is a provider's request
+DATA_UPLOAD_MAX_NUMBER_FILES = 10
+
 ROOT_URLCONF = "tollbook.urls"
 APPEND_SLASH = True
 TIME_ZONE = "UTC"
@@ -49,19 +93,19 @@ INSTALLED_APPS = SHARED_APPS + TENANT_APPS
 TENANT_MODEL = "tenants.Tenant"
 TENANT_LIMIT_SET_CALLS = True
 
+LOCAL_DATABASE = not env.text("DATABASE_URL")
+CLUSTER_DIR = DATA_DIR / "postgres"
 DATABASES = {
-    "default": dj_database_url.parse(
-        os.environ.get("DATABASE_URL") or Cluster(DATA_DIR / "postgres").url,
-        engine="django_tenants.postgresql_backend",
-        conn_max_age=None,
-        conn_health_checks=True,
-        disable_server_side_cursors=True,
+    "default": env.database(
+        "postgresql:///none" if _stateless else env.text("DATABASE_URL") or Cluster(CLUSTER_DIR).url
     )
 }
 DATABASE_ROUTERS = ["django_tenants.routers.TenantSyncRouter"]
 
 MIDDLEWARE = [
-    "django.middleware.security.SecurityMiddleware",
+    "tollbook.middleware.identify",
+    "tollbook.middleware.SecurityMiddleware",
+    "tollbook.middleware.limit_size",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -90,4 +134,36 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True
 
-CELERY_BROKER_URL = os.environ.get("CELERY_BROKER_URL", "filesystem://")
+globals().update(env.email("TOLLBOOK_EMAIL_URL"))
+
+_log_format = env.choice("TOLLBOOK_LOG_FORMAT", "auto", "json", "text")
+_log_level = env.choice("TOLLBOOK_LOG_LEVEL", "info", "debug", "warning", "error").upper()
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "json": {"()": "tollbook.logs.JsonFormatter"},
+        "text": {"()": "tollbook.logs.TextFormatter"},
+        "auto": {"()": f"tollbook.logs.{'Text' if sys.stderr.isatty() else 'Json'}Formatter"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _log_format}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        **{name: {"level": _log_level} for name in ("tollbook", "billing", "tenants", "providers")},
+        "django": {"level": "ERROR"},  # its warnings quote URLs, which can hold a sign-in token
+        "_granian": {"level": "WARNING", "handlers": [], "propagate": True},
+    },
+}
+
+CELERY_BROKER_URL = env.text("CELERY_BROKER_URL") or "filesystem://"
+LOCAL_BROKER = CELERY_BROKER_URL == "filesystem://"
+BROKER_DIR = DATA_DIR / "broker"
+# The beat schedule: a task of billing/tasks.py, and the seconds between its ticks.
+TICKS: dict[str, float] = {
+    "billing.tasks.reap_reservations": 2,
+    "billing.tasks.retry_parked_operations": 30,
+    "billing.tasks.tend_accounts": 1,
+    "billing.tasks.draw_lots": 5,
+    "billing.tasks.poll_jobs": 0.5,
+    "billing.tasks.prune_jobs": 3600,
+}

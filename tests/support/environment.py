@@ -6,7 +6,6 @@ import shutil
 import tempfile
 
 DATA_DIR = tempfile.mkdtemp(prefix="tollbook-test-")
-os.chmod(DATA_DIR, 0o711)
 atexit.register(shutil.rmtree, DATA_DIR, ignore_errors=True)
 
 for name in [name for name in os.environ if name.startswith("TOLLBOOK_") and name != "TOLLBOOK_RECORDINGS"]:

@@ -7,11 +7,16 @@ import tempfile
 from pathlib import Path
 
 
+def new_secret() -> str:
+    """256 random bits, in the form that Fernet takes as a key."""
+    return base64.urlsafe_b64encode(os.urandom(32)).decode()
+
+
 def kept_secret(path: Path) -> str:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-            draft.write(base64.urlsafe_b64encode(os.urandom(32)))
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+            draft.write(new_secret())
             draft.flush()
             os.fsync(draft.fileno())
             # A link fails if another process got there first, so all of them end up with one secret.

@@ -1,20 +1,29 @@
-from importlib.resources import files
 from typing import Any
 
-from django.db import connection
-from django_tenants.management.commands.migrate_schemas import MigrateSchemasCommand
+from django.core.management import BaseCommand, CommandError, CommandParser
+from django.db.migrations.autodetector import MigrationAutodetector
 
-from billing.ledger.store import TEMPLATE_SCHEMA
+from billing import schema
 
 
-class Command(MigrateSchemasCommand):
-    help = "Bring the shared tables and every tenant's ledger up to date."
+class Command(BaseCommand):
+    help = "Bring the shared tables and every ledger up to date. It is safe to interrupt and to run twice."
+    requires_system_checks = []
+    autodetector = MigrationAutodetector  # Django checks that `makemigrations` has the same
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        with connection.cursor() as cursor:
-            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {TEMPLATE_SCHEMA}")
-            cursor.execute(files("billing.ledger").joinpath("functions.sql").read_text())
-        super().handle(*args, **options)
-        super().handle(*args, **{**options, "schema_name": TEMPLATE_SCHEMA})
-        with connection.cursor() as cursor:
-            cursor.execute(files("billing.book").joinpath("functions.sql").read_text())
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--check", action="store_true", help="change nothing; fail if any is behind")
+        parser.add_argument("--noinput", "--no-input", action="store_true", help="accepted; nothing is asked")
+
+    def handle(self, *, check: bool, verbosity: int, **options: Any) -> None:
+        try:
+            if check and (behind := schema.behind()):
+                raise CommandError(f"Schemas that are behind: {len(behind):,}. Run `tollbook migrate`.")
+            for name in schema.migrate():
+                if verbosity:
+                    self.stdout.write(f"Migrated {name}")
+                    self.stdout.flush()
+        except schema.NewerDatabase as error:
+            raise CommandError(error) from error
+        if verbosity:
+            self.stdout.write("The database is up to date.")

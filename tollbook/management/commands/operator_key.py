@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandParser, call_command
+
+from tenants.models import ApiKey, Scope
+
+
+class Command(BaseCommand):
+    help = "Print a new operator API key. It is shown this once."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--name", default="Command line", help="what the key is for")
+
+    def handle(self, *, name: str, **options: Any) -> None:
+        if settings.LOCAL_DATABASE:
+            call_command("migrate", verbosity=0)  # this may run before `up`, or beside its first start
+        _, secret = ApiKey.issue(name=name[:200], scopes=[Scope.OPERATOR])
+        self.stdout.write(secret)

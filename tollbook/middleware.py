@@ -1,0 +1,53 @@
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http.request import split_domain_port
+from django.middleware import security
+
+from tollbook.logs import request_id
+
+View = Callable[[HttpRequest], HttpResponseBase]
+
+
+class SecurityMiddleware(security.SecurityMiddleware):
+    """Django's, with a content security policy and with no redirect to HTTPS on loopback."""
+
+    def process_request(self, request: HttpRequest) -> Any:
+        host, _ = split_domain_port(request.get_host())
+        return None if host in settings.LOOPBACK_HOSTS else super().process_request(request)
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        response.headers.setdefault("Content-Security-Policy", settings.CONTENT_SECURITY_POLICY)
+        return super().process_response(request, response)
+
+
+def identify(view: View) -> View:
+    """Give each request an id, which its reply and its log lines carry."""
+
+    def middleware(request: Any) -> HttpResponseBase:
+        request.req_id = f"web_{secrets.token_hex(12)}"
+        token = request_id.set(request.req_id)
+        try:
+            response = view(request)
+        finally:
+            request_id.reset(token)
+        response.headers.setdefault("x-tollbook-request-id", request.req_id)
+        return response
+
+    return middleware
+
+
+def limit_size(view: View) -> View:
+    """Refuse a large body before reading it. Django's own limit leaves out files and parsed streams."""
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        length = request.META.get("CONTENT_LENGTH") or "0"
+        if length.isdecimal() and int(length) > settings.MAX_REQUEST_BYTES:
+            message = f"The request is larger than {settings.MAX_REQUEST_BYTES:,} bytes. Send less at a time."
+            return JsonResponse({"error": {"code": "request_too_large", "message": message}}, status=413)
+        return view(request)
+
+    return middleware
