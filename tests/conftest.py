@@ -1,6 +1,7 @@
 from hypothesis import settings
 
 pytest_plugins = [
+    "tests.support.api",
     "tests.support.database",
     "tests.support.gateway",
     "tests.support.simulators",

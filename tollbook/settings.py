@@ -82,6 +82,7 @@ SHARED_APPS = [
     "tenants",
     "providers",
     "django_tenants",
+    "drf_spectacular_sidecar",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
@@ -129,6 +130,20 @@ TEMPLATES = [
         },
     }
 ]
+
+REST_FRAMEWORK = {
+    "DEFAULT_SCHEMA_CLASS": "billing.api.schema.AutoSchema",
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "UNAUTHENTICATED_USER": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Tollbook",
+    "VERSION": "1",
+    "DESCRIPTION": "Send a key as `Authorization: Bearer <key>`. Amounts are exact decimal strings.",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "APPEND_COMPONENTS": {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+    "POSTPROCESSING_HOOKS": [],  # choices stay inline, so two fields called `state` cannot collide
+}
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]

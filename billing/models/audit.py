@@ -1,10 +1,18 @@
+import json
+from decimal import Decimal
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
-from django.db import models
+from django.db import connection, models
 from django.db.models.functions import Now
 
+from billing.money import plain
 from tenants.models import Tenant
+
+
+class ChangesEncoder(DjangoJSONEncoder):
+    def default(self, o: Any) -> Any:
+        return plain(o) if isinstance(o, Decimal) else super().default(o)
 
 
 class AuditEvent(models.Model):
@@ -15,10 +23,17 @@ class AuditEvent(models.Model):
     action = models.TextField()  # such as tenant.create
     subject = models.TextField()
     tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="+")
-    changes = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+    changes = models.JSONField(default=dict, encoder=ChangesEncoder)
 
     class Meta:
         ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(
+                name="credits_are_audited_once",
+                fields=["subject", "action"],
+                condition=models.Q(action__startswith="credits."),
+            )
+        ]
 
     @classmethod
     def record(
@@ -28,3 +43,13 @@ class AuditEvent(models.Model):
         cls.objects.create(
             actor=actor, action=action, subject=str(subject), tenant_id=tenant_id, changes=changes
         )
+
+    @classmethod
+    def record_once(cls, actor: str, action: str, subject: str, tenant_id: int, /, **changes: Any) -> None:
+        """For a `credits.` action, whose subject is an id that a repeat shares. A repeat is left out."""
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "INSERT INTO billing_auditevent (actor, action, subject, tenant_id, changes)"
+                " VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
+                [actor, action, subject, tenant_id, json.dumps(changes, cls=ChangesEncoder)],
+            )

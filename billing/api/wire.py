@@ -1,0 +1,70 @@
+"""JSON in and out. No number passes through a float."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import IO, Any
+
+import msgspec
+from rest_framework import negotiation, parsers, renderers
+
+from billing.book import Reason, Refused
+from billing.money import plain
+
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class Parser(parsers.BaseParser):
+    media_type = "application/json"
+
+    def parse(self, stream: IO[bytes], media_type: Any = None, parser_context: Any = None) -> Any:
+        limit = parser_context["view"].max_body_bytes
+        body = stream.read(limit + 1)
+        if len(body) > limit:
+            raise Refused(Reason.REQUEST_TOO_LARGE, f"The body is larger than {limit:,} bytes. Send less.")
+        try:
+            return _decode(body.decode("utf-8-sig"))
+        except RecursionError:
+            fault = "it is nested too deeply"
+        except ArithmeticError:
+            fault = "a number is out of range"
+        except (msgspec.DecodeError, ValueError) as error:
+            fault = str(error)
+        raise Refused(
+            Reason.INVALID_REQUEST, f"The body is not valid JSON ({fault}). Send an object in UTF-8."
+        )
+
+
+def _spell(value: Any) -> Any:
+    match value:
+        case Decimal():
+            return plain(value)
+        case datetime():
+            return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        case date():
+            return value.isoformat()
+        case msgspec.Struct():
+            return msgspec.structs.asdict(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+_encode = json.JSONEncoder(default=_spell, separators=(",", ":"), allow_nan=False).encode
+
+
+class Renderer(renderers.BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None) -> bytes:
+        return b"" if data is None else _encode(data).encode()
+
+
+class AlwaysJson(negotiation.BaseContentNegotiation):
+    """Whatever the headers say: `curl -d` calls its body a form."""
+
+    def select_parser(self, request: Any, parsers: Any) -> Any:
+        return parsers[0]
+
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
