@@ -82,7 +82,7 @@ def test_an_override_is_set_listed_and_withdrawn():
     prices("set", "any", "house-7b", "--withdraw")
 
     assert per_million("openai_compatible/house-7b") == "model_unknown"
-    assert AuditEvent.objects.filter(action="price.override").count() == 2
+    assert [event.action for event in AuditEvent.objects.all()] == ["price.withdraw", "price.override"]
 
 
 def test_a_scheduled_override_waits_for_its_time():

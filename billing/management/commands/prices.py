@@ -14,7 +14,8 @@ from django.utils import timezone
 
 from billing.ledger import store
 from billing.models import AuditEvent, Reservation
-from providers.prices import PriceHistory, PriceList, listing, litellm, set_override, snapshots
+from billing.services.prices import override_price
+from providers.prices import PriceHistory, PriceList, listing, litellm, snapshots
 from providers.prices.lookup import PROVIDERS
 from tenants.models import Tenant
 
@@ -93,17 +94,13 @@ class Command(BaseCommand):
         if bool(prices) == withdraw or len(pairs) != len(prices):
             raise CommandError("Give each price once, such as input_per_million=2.50, or else --withdraw.")
         provider = "" if provider == "any" else provider
-        with transaction.atomic():
-            saved = set_override(
-                provider, model, None if withdraw else pairs, parse_time(start) if start else None
-            )
-            AuditEvent.record(
-                actor(),
-                "price.override",
-                f"{provider}/{saved.model}",
-                prices=saved.prices,
-                effective_at=saved.effective_at,
-            )
+        saved = override_price(
+            provider=provider,
+            model=model,
+            prices=None if withdraw else pairs,
+            effective_at=parse_time(start) if start else None,
+            actor=actor(),
+        )
         self.stdout.write(f"From {saved.effective_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC:")
         self.write_model(PriceHistory.load().current(saved.effective_at), provider, saved.model)
 
