@@ -81,6 +81,8 @@ SHARED_APPS = [
     "billing",
     "tenants",
     "providers",
+    "django_htmx",
+    "django_otp.plugins.otp_totp",
     "django_tenants",
     "drf_spectacular_sidecar",
     "django.contrib.auth",
@@ -114,6 +116,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
 ]
 
 TEMPLATES = [
@@ -126,7 +129,9 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-            ]
+                "billing.dashboard.access.template_context",
+            ],
+            "builtins": ["billing.dashboard.tags"],
         },
     }
 ]
@@ -144,6 +149,16 @@ SPECTACULAR_SETTINGS = {
     "APPEND_COMPONENTS": {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
     "POSTPROCESSING_HOOKS": [],  # choices stay inline, so two fields called `state` cannot collide
 }
+
+LOGIN_URL = "sign-in"
+PASSWORD_RESET_TIMEOUT = 24 * 3600
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+]
+OTP_TOTP_ISSUER = "Tollbook"
+OTP_ADMIN_HIDE_SENSITIVE_DATA = True
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]

@@ -9,10 +9,12 @@ from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation
 from billing.models.ownership import OwnedId
 from billing.models.rates import Rate
 from billing.models.rollups import Rollup, RollupMark
+from billing.models.signin import Attempt, Invitation, OperatorLink, UnprovenAddress
 
 __all__ = [
     "Account",
     "Allowance",
+    "Attempt",
     "AuditEvent",
     "Budget",
     "BudgetUse",
@@ -20,9 +22,11 @@ __all__ = [
     "Draw",
     "DrawMark",
     "Heartbeat",
+    "Invitation",
     "Job",
     "JobPoll",
     "Lot",
+    "OperatorLink",
     "OwnedId",
     "ParkedOperation",
     "Period",
@@ -32,5 +36,6 @@ __all__ = [
     "Rollup",
     "RollupMark",
     "Tally",
+    "UnprovenAddress",
     "UpstreamPolling",
 ]

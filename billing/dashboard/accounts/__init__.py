@@ -1,0 +1,1 @@
+"""A person's way in: passwords, the second factor, operator links and invitations."""
