@@ -25,10 +25,10 @@ def beat(process_id: str, spooled: int = 0) -> tuple[datetime, datetime]:
             INSERT INTO billing_heartbeat AS h (process_id, seen_at, awake_since, spooled)
             VALUES (%s, now(), now(), %s)
             ON CONFLICT (process_id) DO UPDATE SET seen_at = now(), spooled = excluded.spooled,
-                awake_since = CASE WHEN h.seen_at < now() - %s THEN now() ELSE h.awake_since END
+                awake_since = CASE WHEN h.seen_at < now() - %s * interval '1 s' THEN now() ELSE h.awake_since END
             RETURNING seen_at, awake_since
             """,
-            [process_id, spooled, GRACE],
+            [process_id, spooled, GRACE.seconds],
         )
         return cursor.fetchone()
 

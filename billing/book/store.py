@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, connection, transaction
@@ -109,8 +110,8 @@ class StoredBooks(Books):
     def flush(self, *, commit: bool = False) -> None:
         """Write the changes so far, so that a query in this transaction sees them."""
         changes, self.changes = self.changes, Changes()
-        for model, instances in groupby(changes.created, type):
-            model._default_manager.bulk_create(list(instances), ignore_conflicts=True)
+        for model, instances in groupby(changes.created, attrgetter("__class__")):
+            model.objects.bulk_create(list(instances), ignore_conflicts=True)
         if changes.endings:
             jobs.write_endings(list(changes.endings.values()))
         try:

@@ -110,7 +110,7 @@ class _InSchema(BaseTable):
         return f"{self.schema}.{sql}", parameters
 
     def relabeled_clone(self, change_map: Any) -> "_InSchema":
-        clone = super().relabeled_clone(change_map)
+        clone = _InSchema(self.table_name, change_map.get(self.table_alias, self.table_alias))
         clone.schema = self.schema
         return clone
 
