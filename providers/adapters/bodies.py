@@ -119,6 +119,12 @@ class Form:
                 self._read(parser.parse(request.body))
         except (MultipartError, UnicodeError) as error:
             raise BadRequest(f"The multipart body cannot be read ({error}). Send it again, whole.") from None
+        # A laxer parser would find a part, such as a second `model`, at any boundary that ours passed over.
+        parts = sum(map(len, (*self.fields.values(), *self.file_bytes.values())))
+        if request.body.count(f"\n--{options['boundary']}".encode()) > parts + 1 - request.body.startswith(
+            b"--"
+        ):
+            raise BadRequest("The multipart boundary also occurs inside a part. Choose another boundary.")
 
     def _read(self, events: Iterable[Any]) -> None:
         for event in events:

@@ -11,6 +11,7 @@ class AnthropicSimulator(LanguageSimulator):
             web.post("/v1/messages", self.guarded(self.message)),
             web.post("/v1/messages/count_tokens", self.guarded(self.count_tokens)),
             web.get("/v1/models", self.guarded(self.list_models)),
+            web.get("/v1/models/{id}", self.guarded(self.get_model)),
         ]
 
     def credential_in(self, request: web.Request) -> str:

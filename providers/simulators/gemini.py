@@ -22,6 +22,7 @@ class GeminiSimulator(OpenAICompatibleSimulator):
             *super().routes(),
             *(web.post(f"/{{version}}/models/{{model}}:{n}", self.guarded(a)) for n, a in answers.items()),
             web.get("/{version}/models", self.guarded(self.list_native_models)),
+            web.get("/{version}/models/{id}", self.guarded(self.get_model)),
         ]
 
     def credential_in(self, request: web.Request) -> str:

@@ -68,6 +68,9 @@ class LanguageSimulator(Simulator):
 
         return handle
 
+    async def get_model(self, request: web.Request, asked: Json) -> web.Response:
+        return web.json_response({"id": request.match_info["id"]})
+
     def words(self) -> list[str]:
         first, *rest = self.text.split(" ")
         return [first, *(" " + word for word in rest)]

@@ -29,9 +29,11 @@ class OpenAICompatibleSimulator(LanguageSimulator):
             ("POST", "/responses/compact", self.respond),
             ("POST", "/responses/input_tokens", self.count_tokens),
             ("GET", "/responses/{id}", self.stored_response),
+            ("GET", "/responses/{id}/input_items", self.list_input),
             ("DELETE", "/responses/{id}", self.stored_response),
             ("POST", "/embeddings", self.embed),
             ("GET", "/models", self.list_models),
+            ("GET", "/models/{id}", self.get_model),
         ]
         return [
             web.route(method, prefix + path, self.guarded(answer))
@@ -114,6 +116,9 @@ class OpenAICompatibleSimulator(LanguageSimulator):
             del self.responses[id]
         return web.json_response(self.responses.get(id, {"id": id, "object": "response", "deleted": True}))
 
+    async def list_input(self, request: web.Request, asked: Json) -> web.Response:
+        return web.json_response({"object": "list", "data": [], "has_more": False})
+
     async def count_tokens(self, request: web.Request, asked: Json) -> web.Response:
         return web.json_response({"object": "response.input_tokens", "input_tokens": self.input_tokens})
 
@@ -139,6 +144,7 @@ class OpenAISimulator(OpenAICompatibleSimulator):
             "/images/edits": self.paint,
             "/audio/speech": self.speak,
             "/audio/transcriptions": self.transcribe,
+            "/audio/translations": self.transcribe,
             "/moderations": self.moderate,
         }
         return super().routes() + [
