@@ -14,7 +14,7 @@ PIXEL_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgA
 
 class OpenAICompatibleSimulator(LanguageSimulator):
     provider = "openai_compatible"
-    prefixes: ClassVar[tuple[str, ...]] = ("/v1",)
+    prefixes: ClassVar[tuple[str, ...]] = ("/v1", "")
     volunteers_usage = False  # on a stream's last chunk, without being asked
 
     def __init__(self, *, remember: int | None = None) -> None:
@@ -136,6 +136,7 @@ class OpenAICompatibleSimulator(LanguageSimulator):
 
 class OpenAISimulator(OpenAICompatibleSimulator):
     provider = "openai"
+    prefixes: ClassVar[tuple[str, ...]] = ("/v1",)
     audio_seconds = 60
 
     def routes(self) -> list[web.RouteDef]:

@@ -24,6 +24,7 @@ from providers.usage import Demand, Reading, Ref, Usage
 USUAL_BYTES_PER_SECOND = 16_000
 LEAST_BYTES_PER_SECOND = 1_000
 AUDIO_TOKENS_PER_SECOND = 20
+TRANSCRIPT_TOKENS_PER_SECOND = 10
 CHARACTERS_PER_SECOND = 15
 
 _CUE_END = re.compile(rb"--> (\d{1,3}):(\d\d):(\d\d)")
@@ -101,7 +102,7 @@ def plan_transcription(dialect: Dialect, request: Request, deployment: str = "")
         model=model_of(deployment, asked.model),
         input_tokens=audio_tokens + tokens_for(len(form.get("prompt").encode())),
         inputs=seconds,  # a long recording is cut into pieces, each with its own context window
-        output_limit=tokens_for(size // LEAST_BYTES_PER_SECOND * CHARACTERS_PER_SECOND) + 1,
+        output_limit=seconds * TRANSCRIPT_TOKENS_PER_SECOND,
         units=likely,
         max_units=likely | units_of({units.AUDIO_SECONDS: size // LEAST_BYTES_PER_SECOND + 1}),
     )
