@@ -98,7 +98,9 @@ class Call:
             )
         finally:
             self.duration_ms = int((time.monotonic() - started) * 1000)
-        if exchange.status and not exchange.accepted:
+        reading = exchange.reader and exchange.reader.reading
+        refused_in_body = reading and reading.error and not reading.content_seen
+        if exchange.status and (refused_in_body or not exchange.accepted):
             self.fault = self.adapter.fault(exchange.status, exchange.rest)
             if self.rejected:
                 tallies.count(Tally.Kind.UPSTREAM_FAULT, str(self.fault), self.target.name)

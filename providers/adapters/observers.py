@@ -1,18 +1,16 @@
 """Observers for replies that are read whole, which is all of them but a batch's results."""
 
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
-import msgspec
-
 from providers.adapters.base import Fault
 from providers.adapters.jobs import Handle, Observation, Observe, State
+from providers.adapters.replies import decode, decoder_for
 
 _FAULTS = {401: Fault.CREDENTIAL, 402: Fault.BALANCE, 403: Fault.CREDENTIAL, 429: Fault.THROTTLED}
 _ERROR_BYTES = 300
-_decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+_OBJECT = decoder_for(dict[str, Any])
 
 
 class Reply:
@@ -25,10 +23,7 @@ class Reply:
     @cached_property
     def json(self) -> dict[str, Any]:
         """The body's object, with exact numbers. Empty if the body is anything else."""
-        try:
-            return _decode(self.body)
-        except (ValueError, ArithmeticError, RecursionError):
-            return {}
+        return decode(self.body, _OBJECT) or {}
 
 
 Read = Callable[[Handle, Reply], Observation | None]  # None: the reply says nothing about the job
@@ -36,7 +31,7 @@ Rewrite = Callable[[Reply], bytes]
 
 
 def whole(read: Read, rewrite: Rewrite | None = None) -> Observe:
-    """Observe with `read` once the reply has ended. `rewrite` makes the body that a tenant gets."""
+    """Observe with `read` once the reply has ended. `rewrite` makes the 2xx body that a tenant gets."""
     return partial(_WholeReply, read, rewrite)
 
 
@@ -71,4 +66,5 @@ class _WholeReply:
         self._chunks.clear()
         self.observation = self._read(self._handle, reply) or garbled(reply)
         self.reading = self.observation.reading
-        return self._rewrite(reply) if self._rewrite else reply.body
+        self.reading.provider_request_id = reply.headers.get("x-request-id", "")
+        return self._rewrite(reply) if self._rewrite and reply.ok else reply.body
