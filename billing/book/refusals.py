@@ -38,12 +38,14 @@ class Reason(StrEnum):
     TOO_MANY_IN_FLIGHT = "too_many_in_flight", 429
     INTERNAL_ERROR = "internal_error", 500
     PROVIDER_UNREACHABLE = "provider_unreachable", 502
+    JOB_FAILED = "job_failed", 502
     NO_ANSWER = "no_answer", 502
     UPSTREAM_UNAVAILABLE = "upstream_unavailable", 503
     METER_UNAVAILABLE = "meter_unavailable", 503
     STALE_QUOTE = "stale_quote", 503
     ACCOUNT_BUSY = "account_busy", 503
     PROVIDER_TIMEOUT = "provider_timeout", 504
+    JOB_PENDING = "job_pending", 504
 
 
 class Refused(Exception):

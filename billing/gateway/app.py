@@ -16,7 +16,7 @@ from billing.book.refusals import meter_unavailable
 from billing.book.writer import Writer
 from billing.calls import Call
 from billing.catalog import Catalog
-from billing.gateway import batches, intake, jobs, listings
+from billing.gateway import batches, facade, intake, jobs, listings
 from billing.gateway.reply import Reply, Send
 from billing.ids import new_id
 from billing.models import OwnedId, Tally
@@ -75,6 +75,7 @@ class Visit:
     """One request."""
 
     tenant_id = 0
+    _has_body = False
     catalog: Catalog
     target: Target
     caller: Caller
@@ -89,19 +90,14 @@ class Visit:
     async def serve(self) -> None:
         if self.websocket:
             raise Refused(Reason.WEBSOCKET, "WebSockets cannot be metered. Use the provider's HTTP routes.")
-        await self._identify()
-        route, fields = self._route(self.request)
-        if not route.upload:
-            self.request.body = await intake.read_body(self.request, self.receive)
         for quotes_left in reversed(range(MAX_QUOTES)):
+            await self._identify()
             try:
-                await self._relay(self.plan(self.request, route, fields), route)
+                await self._attempt()
                 return
             except Refused as refusal:
                 if refusal.reason is not Reason.STALE_QUOTE or not quotes_left:
                     raise
-            await self._identify()
-            route, fields = self._route(self.request)
 
     async def refuse(self, refusal: Refused) -> None:
         subject = self.unpriced_model if refusal.reason is Reason.MODEL_UNPRICED else ""
@@ -156,6 +152,20 @@ class Visit:
             )
         )
 
+    async def _attempt(self) -> None:
+        if maker := facade.maker_for(self.target, self.request):
+            await self._read_body()
+            await facade.serve(self, maker)
+            return
+        route, fields = self._route(self.request)
+        if not route.upload:
+            await self._read_body()
+        await self._relay(self.plan(self.request, route, fields), route)
+
+    async def _read_body(self) -> None:
+        if not self._has_body:
+            self.request.body, self._has_body = await intake.read_body(self.request, self.receive), True
+
     async def _relay(self, call: Call, route: Route) -> None:
         plan = call.plan
         owned = await self.owned(plan.refs) if plan.refs else {}
@@ -204,7 +214,8 @@ class Visit:
                 f"There is no upstream {clean(self.upstream)}. The base URL must be /p/<upstream>.",
             )
         self.catalog, self.target = known, target
-        self.reply.adapter = adapter = ADAPTERS[target.provider]
+        adapter = ADAPTERS[target.provider]
+        self.reply.adapter = ADAPTERS["openai"] if facade.maker_for(target, self.request) else adapter
         key = known.access.keys_by_digest.get(digest(adapter.caller_key(self.request)))
         if key is None:
             raise invalid_key()

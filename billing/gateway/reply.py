@@ -17,6 +17,7 @@ Headers = Iterable[tuple[str, str]]
 BUFFER_BYTES = 4 * 2**20
 LAG_SECONDS = 5.0  # how long in all a metered call waits for a caller whose buffer is full
 STALL_SECONDS = 60.0  # how long one write may wait otherwise
+NOT_TO_REPEAT = (Reason.UPSTREAM_UNAVAILABLE, Reason.JOB_FAILED, Reason.JOB_PENDING)  # beside every 4xx
 
 
 class Reply:
@@ -51,20 +52,20 @@ class Reply:
             if not self._dropped:
                 await self._body(exchange.rest, more=_broke_off(exchange))
         elif refusal := failure_of(call):
-            await self.refuse(refusal, _charge(row))
+            await self.refuse(refusal, charge_header(row))
         else:
             body = exchange.rest
             if not exchange.accepted and call.target.credential:
                 body = body.replace(call.target.credential.encode(), b"[redacted]")
             headers = self.adapter.reply_headers(exchange.headers)
-            await self.whole(exchange.status or 502, [*headers, *_charge(row)], body)
+            await self.whole(exchange.status or 502, [*headers, *charge_header(row)], body)
 
     async def refuse(self, refusal: Refused, extra: Headers = ()) -> None:
         status = refusal.reason.status
         headers = [("content-type", "application/json"), *extra]
         if refusal.retry_after_seconds:
             headers.append(("retry-after", str(refusal.retry_after_seconds)))
-        elif status < 500 or refusal.reason is Reason.UPSTREAM_UNAVAILABLE:
+        elif status < 500 or refusal.reason in NOT_TO_REPEAT:
             headers.append(("x-should-retry", "false"))
         await self.whole(
             status, headers, self.adapter.error_body(status, refusal.reason.value, refusal.message)
@@ -131,5 +132,5 @@ def _broke_off(exchange: Exchange) -> bool:
     return bool(exchange.failure) and not (exchange.reader and exchange.reader.reading.complete)
 
 
-def _charge(row: Row | None) -> Headers:
+def charge_header(row: Row | None) -> Headers:
     return [("x-tollbook-credits", plain(row.credits))] if row else []
