@@ -47,7 +47,7 @@ def test_replicate_runs_a_model_on_an_upload_and_streams_another(server, upstrea
     assert len(images) == 2
     simulator.polls_until_end = 0
     client.run("black-forest-labs/flux-schnell", {"prompt": "It ends within the submit's wait."})
-    assert "".join(map(str, client.stream("meta/llama-2-13b", {"prompt": "Hi"}))) == "One toll each."
+    assert "".join(map(str, client.stream("meta/llama-2-13b", input={"prompt": "Hi"}))) == "One toll each."
     client.predictions.get(client.predictions.list().results[-1].id)
 
     assert_settled_as_billed(tenant, simulator, key, jobs=3)
