@@ -18,7 +18,7 @@ HELP = {"help", "--help", "-h"}
 # These verbs need no data folder and no database.
 STATELESS = {*HELP, "runner", "--version", "version"}
 # These reach the database in their own way, or not at all. Every other verb borrows the private cluster.
-SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "demo", "drill", "doctor"}
+SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "simulate", "drill"}
 SELF_SUFFICIENT |= {"check", "makemigrations", "spectacular", "collectstatic", "findstatic", "diffsettings"}
 # These may be the first thing that is run in a new data folder.
 FOUNDING = {"migrate", "restore", "operator_key"}

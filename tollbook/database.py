@@ -1,6 +1,9 @@
-"""What a database error means to the person at the terminal."""
+"""What the commands need to know about the database that they are connected to."""
+
+from typing import Any
 
 from django.conf import settings
+from django.db import connection
 from psycopg import errors
 
 _NOT_MIGRATED = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedFunction)
@@ -21,3 +24,14 @@ def explain(error: Exception) -> str:
     return (
         f"The database is not available ({detail}). Check that it is running and that DATABASE_URL is right."
     )
+
+
+def value(sql: str) -> Any:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0]
+
+
+def is_pooled() -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    return value("SELECT pg_backend_pid()") != connection.connection.info.backend_pid

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
@@ -28,6 +29,13 @@ def number(name: str, default: Number, *, zero: bool = False) -> Number:
         if 0 < (value := type(default)(text(name) or default)) < math.inf or (zero and value == 0):
             return value
     raise ImproperlyConfigured(f"{name} is {text(name)!r}. Set it to a positive number, such as {default}.")
+
+
+def keys(name: str) -> list[str]:
+    found = text(name).replace(",", " ").split()
+    if not all(re.fullmatch(r"[\w+/-]{43}=", key, re.ASCII) for key in found):
+        raise ImproperlyConfigured(f"{name} must list keys of 32 bytes, as `openssl rand -base64 32` makes.")
+    return found
 
 
 def _url(name: str, example: str, *schemes: str) -> SplitResult:

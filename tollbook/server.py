@@ -5,8 +5,11 @@ import os
 import resource
 import socket
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection, HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
 import django
 from django.conf import settings
@@ -61,8 +64,18 @@ def local_url(host: str, port: int) -> str:
 def remember_address(host: str, port: int) -> None:
     """Let this process and later ones build links to the server."""
     if settings.DATA_DIR.is_dir():
-        files.replace(settings.ADDRESS_FILE, local_url(host, port).encode())
+        with files.replacing(settings.ADDRESS_FILE) as draft:
+            draft.write(local_url(host, port).encode())
     settings.PUBLIC_URL = settings.CONFIGURED_URL or local_url(host, port)
+
+
+def is_ready(url: str) -> bool:
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
 
 
 def serve(host: str, port: int, workers: int) -> None:

@@ -9,7 +9,7 @@ from django.http.request import split_domain_port
 
 from tollbook import environment as env
 from tollbook.local.postgres import Cluster
-from tollbook.local.secrets import kept_secret, new_secret
+from tollbook.local.secrets import KeyFile, kept_secret, new_secret
 
 _package = Path(__file__).resolve().parent
 # A wheel carries the templates and static files inside the package; a checkout has them beside it.
@@ -21,16 +21,12 @@ DATA_DIR = (
     Path(env.text("TOLLBOOK_DATA_DIR") or platformdirs.user_data_dir("tollbook")).expanduser().resolve()
 )
 ADDRESS_FILE = DATA_DIR / "address"  # where the server last listened
-ENCRYPTION_KEY_FILE = DATA_DIR / "encryption.key"
-
-
-def _secret(variable: str, path: Path) -> str:
-    return env.text(variable) or (new_secret() if _stateless else kept_secret(path))
-
-
-SECRET_KEY = _secret("TOLLBOOK_SECRET_KEY", DATA_DIR / "secret.key")
+SECRET_KEY_FILE = DATA_DIR / "secret.key"
+SECRET_KEY = env.text("TOLLBOOK_SECRET_KEY") or (new_secret() if _stateless else kept_secret(SECRET_KEY_FILE))
 # The first key encrypts provider credentials; the others still decrypt.
-ENCRYPTION_KEYS = _secret("TOLLBOOK_ENCRYPTION_KEYS", ENCRYPTION_KEY_FILE).replace(",", " ").split()
+ENCRYPTION_KEYS = env.keys("TOLLBOOK_ENCRYPTION_KEYS") or (
+    [new_secret()] if _stateless else KeyFile(DATA_DIR / "encryption.key")
+)
 
 ROLES = ("all", "gateway", "web")
 ROLE = env.choice("TOLLBOOK_ROLE", *ROLES)

@@ -54,6 +54,7 @@ class Child:
         self.arguments = arguments
         self.grace_seconds = grace_seconds
         self.process: subprocess.Popen[bytes] | None = None
+        self.deaths = 0
         self._started_at = self._restart_at = self._pause_seconds = 0.0
 
     def keep_running(self) -> None:
@@ -61,6 +62,7 @@ class Child:
         if self.process and self.process.poll() is not None:
             log.error("`tollbook %s` ended with status %s. Restarting it.", self, self.process.returncode)
             self.kill()
+            self.deaths += 1
             steady = now - self._started_at > LONGEST_PAUSE_SECONDS
             self._pause_seconds = 0 if steady else min(self._pause_seconds * 2 + 0.1, LONGEST_PAUSE_SECONDS)
             self._restart_at = now + self._pause_seconds

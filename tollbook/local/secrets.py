@@ -4,7 +4,10 @@ import base64
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from tollbook.local import files
 
 
 def new_secret() -> str:
@@ -23,3 +26,18 @@ def kept_secret(path: Path) -> str:
             with contextlib.suppress(FileExistsError):
                 os.link(draft.name, path)
     return path.read_text().strip()
+
+
+class KeyFile:
+    """Keys, one a line, newest first. They are read at each use, so running processes follow a rotation."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        kept_secret(path)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.path.read_text().split())
+
+    def put_first(self, keys: Iterable[str]) -> None:
+        with files.replacing(self.path) as draft:
+            draft.write("\n".join(dict.fromkeys([*keys, *self])).encode())

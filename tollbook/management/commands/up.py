@@ -1,11 +1,15 @@
 import contextlib
+import io
 import logging
 import os
+import shlex
 import shutil
+import sys
 import time
-from http.client import HTTPConnection, HTTPException
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
@@ -15,9 +19,10 @@ from tollbook import server
 from tollbook.local import services
 from tollbook.local.postgres import Cluster
 from tollbook.local.processes import Child, Stop, stop_together
-from tollbook.upstreams import adopt_provider_keys
 
 log = logging.getLogger(__name__)
+
+FAILED_STARTS = 3  # of one child before the first ready, after which trying again will not help
 
 
 class Command(BaseCommand):
@@ -26,45 +31,71 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         server.add_arguments(parser)
+        parser.add_argument(
+            "--demo", action="store_true", help="add simulated providers, tenants and traffic"
+        )
 
-    def handle(self, *, host: str, port: int, workers: int, **options: Any) -> None:
+    def handle(self, *, host: str, port: int, workers: int, demo: bool, **options: Any) -> None:
         os.umask(0o077)
-        stop = Stop()
-        with services.sole_supervisor(), contextlib.ExitStack() as on_exit:
+        self.stop = Stop()
+        self.children: list[Child] = []
+        self.cluster = Cluster(settings.CLUSTER_DIR) if settings.LOCAL_DATABASE else None
+        # What is entered here is left in reverse, so calls drain while all that they need is still there.
+        with services.sole_supervisor(), contextlib.ExitStack() as self.on_exit:
             host, port = server.free_address(host, port)
             server.remember_address(host, port)
-            shutil.rmtree(settings.BROKER_DIR, ignore_errors=True)
-            self.cluster = Cluster(settings.CLUSTER_DIR) if settings.LOCAL_DATABASE else None
-            if self.cluster:
-                self.cluster.create()
-                on_exit.callback(self.cluster.stop)
-                self.cluster.start()
-            call_command("migrate", verbosity=0)
-            for note in adopt_provider_keys():
-                self.say(note)
-            connections.close_all()
-
-            gateway, background = services.gateway(host, port, workers), services.background()
-            # These run last to first: calls drain while all that they need is still there.
-            on_exit.callback(stop_together, background, stop)
-            on_exit.callback(stop_together, [gateway], stop)
             url = server.local_url(host, port)
-            for _ in stop.until_asked():
-                self.tend([gateway])  # alone at first, so that it has the cores to itself
-                if is_ready(url):
-                    self.say(
-                        f"Tollbook is ready at {settings.PUBLIC_URL}, with its data in {settings.DATA_DIR}"
-                    )
-                    self.say(
-                        "`tollbook operator-link` signs you in; `tollbook operator-key` makes an API key."
-                    )
-                    break
-            for _ in stop.until_asked():
-                self.tend([gateway, *background])
+            self.prepare()
+            if demo:
+                self.start_demo(url)
+            self.on_exit.callback(stop_together, background := services.background(), self.stop)
+            # The server starts ahead of the workers, so that it has the cores to itself.
+            self.start(services.gateway(host, port, workers), until=partial(server.is_ready, url))
+            if not self.stop.requests:
+                self.say(self.welcome(demo))
+            connections.close_all()
+            self.children += background
+            for _ in self.stop.until_asked():
+                self.tend()
             self.say("Stopping once the calls in flight have ended. Ctrl-C again cuts them off.")
 
-    def tend(self, children: list[Child]) -> None:
-        for child in children:
+    def prepare(self) -> None:
+        from tollbook.upstreams import adopt_provider_keys
+
+        shutil.rmtree(settings.BROKER_DIR, ignore_errors=True)
+        if self.cluster:
+            self.cluster.create()
+            self.on_exit.callback(self.cluster.stop)
+            self.cluster.start()
+        call_command("migrate", verbosity=0)
+        for note in adopt_provider_keys():
+            self.say(note)
+
+    def start_demo(self, url: str) -> None:
+        from billing.demo import HoldsRealData, check_is_demo, seed
+        from tollbook.local import demo
+
+        try:
+            check_is_demo()
+        except HoldsRealData as error:
+            raise CommandError(error) from error
+        demo.choose_ports()
+        self.start(Child("simulate", url), until=demo.listening)
+        if not self.stop.requests:
+            seed(demo.urls())
+
+    def start(self, child: Child, until: Callable[[], bool]) -> None:
+        self.children.append(child)
+        self.on_exit.callback(stop_together, [child], self.stop)
+        for _ in self.stop.until_asked():
+            self.tend()
+            if until():
+                return
+            if child.deaths >= FAILED_STARTS:
+                raise CommandError(f"`tollbook {child}` does not start. The lines above say why.")
+
+    def tend(self) -> None:
+        for child in self.children:
             child.keep_running()
         if self.cluster and not self.cluster.running():
             log.error("PostgreSQL has stopped. Restarting it.")
@@ -74,16 +105,32 @@ class Command(BaseCommand):
                 log.error("%s", error)
                 time.sleep(1)
 
+    def welcome(self, demo: bool) -> str:
+        lines = [f"Tollbook is ready at {settings.PUBLIC_URL}"]
+        if demo:
+            from billing.demo import first_call
+
+            lines += [
+                "",
+                "Its providers are simulated, and its tenants and traffic are demo data. Try a call:",
+            ]
+            lines += ["", first_call(settings.PUBLIC_URL)]
+            call_command("operator_link", stdout=(link := io.StringIO()))
+            lines += ["", "Sign in as the operator (the link works once):", link.getvalue().strip()]
+        folder = f"TOLLBOOK_DATA_DIR={shlex.quote(str(settings.DATA_DIR))}"
+        lines += ["", "For a sign-in link or an operator's API key:"]
+        lines += [f"{folder} {invocation()} {verb}" for verb in ("operator-link", "operator-key")]
+        return "\n".join(lines)
+
     def say(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a terminal that has gone must not spoil the stop
             self.stdout.write(text)
             self.stdout.flush()
 
 
-def is_ready(url: str) -> bool:
-    with contextlib.closing(HTTPConnection(urlsplit(url).netloc, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/healthz")
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
+def invocation() -> str:
+    """How to run this same copy of the command from another shell."""
+    script = Path(sys.executable).with_name("tollbook")
+    if shutil.which("tollbook") == str(script):
+        return "tollbook"
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "tollbook"])
