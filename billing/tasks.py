@@ -7,6 +7,7 @@ from django.conf import settings
 
 from billing.book import parking, reaper, upkeep
 from billing.jobs import control, poller
+from billing.reports import rollups
 
 _poller_run = control.Run()
 
@@ -29,6 +30,11 @@ def tend_accounts() -> None:
 @shared_task
 def draw_lots() -> None:
     upkeep.catch_up_draws()
+
+
+@shared_task
+def roll_up() -> None:
+    rollups.tick()
 
 
 @shared_task

@@ -36,15 +36,21 @@ def beat(process_id: str, spooled: int = 0) -> tuple[datetime, datetime]:
 def reap() -> int:
     """Returns how many reservations it settled."""
     now, awake_since = beat("reaper")
-    reaped = _reap(Reservation.objects.filter(deadline__lte=now), "It was not settled by its deadline.")
+    reaped = _reap(overdue(now), "It was not settled by its deadline.")
     if now - awake_since >= GRACE:
-        living = Heartbeat.objects.filter(seen_at__gt=now - SILENCE).values("process_id")
-        calls = Reservation.objects.filter(deadline__gt=now, started_at__lte=now - SILENCE).exclude(
-            process_id=""
-        )
-        reaped += _reap(calls.exclude(process_id__in=living), "Its process went silent.")
+        reaped += _reap(orphaned(now), "Its process went silent.")
         Heartbeat.objects.filter(seen_at__lt=now - timedelta(days=1)).delete()
     return reaped
+
+
+def overdue(now: datetime) -> QuerySet[Reservation]:
+    return Reservation.objects.filter(deadline__lte=now)
+
+
+def orphaned(now: datetime) -> QuerySet[Reservation]:
+    living = Heartbeat.objects.filter(seen_at__gt=now - SILENCE).values("process_id")
+    calls = Reservation.objects.filter(deadline__gt=now, started_at__lte=now - SILENCE)
+    return calls.exclude(process_id="").exclude(process_id__in=living)
 
 
 def _reap(stranded: QuerySet[Reservation], why: str) -> int:

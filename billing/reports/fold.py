@@ -37,15 +37,11 @@ MEASURES = {
     "exempt_credits": "CASE WHEN exempt THEN charged END",
     **{reason.value: f"CASE WHEN unpriced_reason = '{reason}' THEN n END" for reason in Unpriced},
 }
-BALANCE_COUNTS = [
-    f"coalesce(sum(n) FILTER (WHERE unpriced_reason {test}), 0)"
-    for test in ("IS NOT NULL", f"= '{Unpriced.SETTLEMENT_PENDING}'")
-]
-# What a line item of a fact adds. These are not rounded, so only a report rounds them.
-ITEM_USD = "(item->>1)::numeric * (item->>2)::numeric"
+# What a line item of a fact adds. It keeps more places than money has, so that only a report rounds.
+ITEM_USD = "n * (item->>1)::numeric * (item->>2)::numeric"
 ITEM_MEASURES = {
-    "cost_usd": f"CASE WHEN unpriced_reason IS NULL AND item->>4 IS DISTINCT FROM 'true' THEN n * {ITEM_USD} END",
-    "credits": f"n * credits_per_usd * {ITEM_USD}",
+    "cost_usd": f"CASE WHEN unpriced_reason IS NULL AND item->>4 IS DISTINCT FROM 'true' THEN round({ITEM_USD}, 24) END",
+    "credits": f"round({ITEM_USD} * credits_per_usd, 24)",
 }
 FLOOR_UNIT = "estimate"
 
@@ -76,6 +72,9 @@ FACETS = {
     ),
 }
 
+# The only rows with unpriced facts. They are few, and have an index of their own.
+UNUSUAL = "(unpriced_reason IS NOT NULL OR supersedes IS NOT NULL)"
+
 _COLUMNS = ", ".join(
     [*DETAILS, *TOKENS, 'started_at, key_id, "user", tags, exempt, cost_usd, cache_saved_usd, items']
 )
@@ -105,6 +104,17 @@ def _facts(tenant_id: int, rows: str) -> str:
             SELECT seq, supersedes FROM {table}
             WHERE supersedes IS NOT NULL AND kind IN ('settlement', 'correction') AND ({rows})
         ) later, LATERAL (SELECT -credits, {_COLUMNS} FROM {table} WHERE seq = later.supersedes LIMIT 1) earlier
+    """
+
+
+def unpriced_counts(stretches: Iterable[tuple[int, int, int]]) -> str:
+    """What some rows add to each tenant's counts of unpriced and pending rows. A stretch is an id and two seqs."""
+    source = facts(
+        (tenant, f"seq BETWEEN {first} AND {last} AND {UNUSUAL}") for tenant, first, last in stretches
+    )
+    return f"""
+        SELECT tenant_id, sum(n), sum(CASE WHEN unpriced_reason = '{Unpriced.SETTLEMENT_PENDING}' THEN n ELSE 0 END)
+        FROM ({source}) facts WHERE unpriced_reason IS NOT NULL GROUP BY tenant_id
     """
 
 

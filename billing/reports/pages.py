@@ -49,8 +49,8 @@ def ledger_page(tenant: Tenant, filters: Filters, before: int | None = None, lim
     return Page(rows[:limit], rows[limit - 1].seq if len(rows) > limit else None)
 
 
-def ledger_batches(tenant: Tenant, filters: Filters) -> Iterator[tuple[list[Row], int]]:
-    """All matching rows that are booked by now, oldest first, in flat memory. Each batch comes with the seq reached."""
+def ledger_batches(tenant: Tenant, filters: Filters) -> Iterator[list[Row]]:
+    """All matching rows that are booked by now, oldest first, in flat memory."""
     matches = _condition(tenant.pk, filters)
     place = _place(tenant.pk, filters)
     ends = [*place.seqs[:1], *place.seqs[-1:], *(seq for span in place.ranges for seq in span)]
@@ -59,7 +59,7 @@ def ledger_batches(tenant: Tenant, filters: Filters) -> Iterator[tuple[list[Row]
         tenant.pk, f"seq > {after} AND seq <= {last} AND {matches}", limit=BATCH_ROWS
     ):
         after = rows[-1].seq
-        yield rows, after
+        yield rows
 
 
 def _place(tenant_id: int, filters: Filters) -> Whereabouts:

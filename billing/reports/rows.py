@@ -5,12 +5,33 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from msgspec import Struct
+
 from billing.ledger.rows import Row
 from billing.money import ZERO, plain
 
 # Listed by name, so that whatever is added to `extra` later stays hidden until someone decides otherwise.
-EXTRAS_WITHOUT_COST = frozenset({"units", "modifiers", "source", "priority", "expires_at", "lot"})
+EXTRAS_WITHOUT_COST = frozenset(
+    [
+        "units",
+        "modifiers",
+        "source",
+        "priority",
+        "expires_at",
+        "lot",
+        "allowance",
+        "rolled_over",
+        "rolled_until",
+    ]
+)
 _DOLLARS = re.compile(r"(?:\$|\bUSD) ?-?\d[\d,.]*|(?<![\d,.])\d[\d,.]* ?(?:USD|dollars?)\b", re.IGNORECASE)
+
+
+class Figures(Struct):
+    """A report that its viewer may see whole."""
+
+    def json(self) -> dict[str, Any]:
+        return jsonable(self)
 
 
 def row_json(row: Row, sees_cost: bool) -> dict[str, Any]:
@@ -97,8 +118,8 @@ def jsonable(value: Any) -> Any:
             return {name: jsonable(part) for name, part in value.items()}
         case list():
             return [jsonable(part) for part in value]
-        case object(__struct_fields__=names):  # type: ignore[misc]
-            return {name: jsonable(getattr(value, name)) for name in names}
+        case Struct():
+            return {name: jsonable(getattr(value, name)) for name in value.__struct_fields__}
     return value
 
 

@@ -1,13 +1,12 @@
 """Where a tenant stands: its balance, how long that will last, and its budgets."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import Sum
 from django.utils import timezone
-from msgspec import Struct
 
 from billing import book, periods
 from billing.ledger import store as ledger
@@ -15,17 +14,12 @@ from billing.models import Budget, Reservation
 from billing.money import CREDIT, ZERO
 from billing.reports import fold
 from billing.reports.filters import Filters, midnight
-from billing.reports.rows import jsonable
+from billing.reports.rows import Figures
 from billing.reports.sums import Question, sums
 from billing.reports.totals import only, usage
 from tenants.models import Tenant
 
 BURN_DAYS = 7
-
-
-class Figures(Struct):
-    def json(self) -> dict[str, Any]:
-        return jsonable(self)
 
 
 class Balance(Figures):
@@ -52,6 +46,11 @@ class BudgetStatus(Figures):
     pending_settlement_rows: int
 
 
+class Charged(NamedTuple):
+    credits: Decimal
+    since: datetime  # the start of the first day with a charge
+
+
 def balance(tenant: Tenant) -> Balance:
     """All five figures are as of one committed row."""
     due, credits, held, *counts = _account(tenant.pk)
@@ -63,19 +62,24 @@ def balance(tenant: Tenant) -> Balance:
 
 def runway(tenant: Tenant, available: Decimal) -> Runway:
     """At the pace of the last seven days, or of the days since spending began if those are fewer."""
-    filters = Filters.last_days(BURN_DAYS, tenant.time_zone)
-    days = sums(Question(tenant.pk, filters, ["day"], only("credits")))
-    if not days:
-        return Runway(ZERO, None)
-    first_day = datetime.fromisoformat(min(days)[0]).date()
-    pace = daily(sum(day["credits"] for day in days.values()), midnight(first_day, tenant.time_zone))
+    charged = recent_charges(tenant.pk, Filters.last_days(BURN_DAYS, tenant.time_zone)).get(tenant.pk)
+    pace = daily(*charged) if charged else ZERO
     return Runway(pace, days_left(available, pace))
+
+
+def recent_charges(tenant_id: int | None, filters: Filters) -> dict[int, Charged]:
+    days = sums(Question(tenant_id, filters, ["tenant_id", "day"], only("credits")))
+    charges: dict[int, Charged] = {}
+    for (tenant, day), amounts in sorted(days.items()):
+        so_far = charges.get(tenant) or Charged(ZERO, midnight(date.fromisoformat(day), filters.time_zone))
+        charges[tenant] = Charged(so_far.credits + amounts["credits"], so_far.since)
+    return charges
 
 
 def daily(credits: Decimal, since: datetime) -> Decimal:
     # Less than a day counts as one, or a first call would look like a flood.
     minutes = max(timezone.now() - since, timedelta(days=1)) // timedelta(minutes=1)
-    return (Decimal(credits) * 24 * 60 / minutes).quantize(CREDIT)
+    return (credits * 24 * 60 / minutes).quantize(CREDIT)
 
 
 def days_left(available: Decimal, credits_per_day: Decimal) -> Decimal | None:
@@ -117,12 +121,11 @@ def _account(tenant_id: int) -> list[Any]:
         )
         due, credits, held, unpriced, pending, rolled_seq, seq = cursor.fetchone()
         if rolled_seq < seq:
-            # Only these rows can change the counts. They are few, and have an index of their own.
-            rows = f"seq > {rolled_seq} AND seq <= {seq} AND (unpriced_reason IS NOT NULL OR supersedes IS NOT NULL)"
-            cursor.execute(f"SELECT EXISTS (SELECT FROM {ledger.table(tenant_id)} WHERE {rows})")
-            if cursor.fetchone()[0]:
-                counts = ", ".join(fold.BALANCE_COUNTS)
-                cursor.execute(f"SELECT {counts} FROM ({fold.facts([(tenant_id, rows)])}) facts")
-                more_unpriced, more_pending = cursor.fetchone()
-                unpriced, pending = unpriced + more_unpriced, pending + more_pending
+            # Asking whether there is anything to count takes far less planning than counting it.
+            rows = f"seq BETWEEN {rolled_seq + 1} AND {seq} AND {fold.UNUSUAL}"
+            cursor.execute(f"SELECT FROM {ledger.table(tenant_id)} WHERE {rows} ORDER BY seq LIMIT 1")
+            if cursor.rowcount:
+                cursor.execute(fold.unpriced_counts([(tenant_id, rolled_seq + 1, seq)]))
+                for _, more_unpriced, more_pending in cursor.fetchall():
+                    unpriced, pending = unpriced + more_unpriced, pending + more_pending
     return [due, credits, held, unpriced, pending]

@@ -6,23 +6,32 @@ from tqdm import tqdm
 
 from billing.book.verify import CHECKS, verify
 from billing.models import Account
+from billing.reports import rollups
 
 
 class Command(BaseCommand):
-    help = "Recompute every balance, hold and charge from the ledger. Exits with 0 when the books hold."
+    help = (
+        "Recompute every balance, hold, charge and rollup from the ledger. Exits with 0 when the books hold."
+    )
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--tenant", metavar="SLUG", help="check only this tenant")
+        parser.add_argument(
+            "--rebuild-rollups", action="store_true", help="first work out the rollups afresh from the ledger"
+        )
 
-    def handle(self, *args: Any, tenant: str | None, **options: Any) -> None:
+    def handle(self, *args: Any, tenant: str | None, rebuild_rollups: bool, **options: Any) -> None:
         accounts = Account.objects.select_related("tenant").order_by("tenant__slug")
         if tenant and not (accounts := accounts.filter(tenant__slug=tenant)):
             raise CommandError(f"There is no tenant {tenant}.")
         rows, problems = sum(account.seq for account in accounts), 0
         with tqdm(total=rows, unit=" rows", leave=False, disable=None) as bar:
             for account in accounts:
-                for problem in verify(account.tenant_id, CHECKS, bar.update):
+                if rebuild_rollups:
+                    rollups.discard(account.tenant_id)
+                    rollups.catch_up(account.tenant_id)
+                for problem in verify(account.tenant_id, [*CHECKS, rollups.RollupsAgree], bar.update):
                     problems += 1
                     self.stdout.write(f"{account.tenant.slug}: {problem}")
         if problems:

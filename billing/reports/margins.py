@@ -1,0 +1,96 @@
+"""The operator's figures: what tenants were charged, against what providers charged us."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from django.db.models import Sum
+from psycopg.sql import quote
+
+from billing.catalog import DEFAULT_RATE
+from billing.models import Lot
+from billing.money import USD, ZERO, plain
+from billing.reports.filters import Filters
+from billing.reports.rows import Figures
+from billing.reports.sums import Question, sums
+from billing.reports.totals import only
+from providers.outcomes import Unpriced
+from tenants.models import Tenant
+
+LIST_PRICE_USD = 1 / DEFAULT_RATE
+VALUATION = (
+    "A tenant's credits are valued at the average price of its paid top-ups, or at "
+    f"${plain(LIST_PRICE_USD)} each if it has none. Margin leaves out the operator's own spend."
+)
+MEASURES = only("requests", "credits", "cost_usd", "exempt_credits", "exempt_cost_usd", *map(str, Unpriced))
+
+
+class Margin(Figures):
+    key: str  # a date or a slug
+    label: str
+    requests: int
+    credits: Decimal  # these three are of outside tenants only
+    revenue_usd: Decimal
+    cost_usd: Decimal | None  # None if there are requests and none is priced
+    margin_usd: Decimal | None
+    margin_percent: Decimal | None  # of revenue
+    unpriced_rows: int
+    exempt_cost_usd: Decimal
+
+    @classmethod
+    def of(cls, key: str, label: str, parts: Iterable[tuple[Decimal, Mapping[str, Any]]]) -> "Margin":
+        """Each part is some sums, with what a credit of theirs is worth."""
+        requests = unpriced = 0
+        credits = revenue = cost = exempt_cost = ZERO
+        for usd_per_credit, amounts in parts:
+            charged = amounts["credits"] - amounts["exempt_credits"]
+            requests += amounts["requests"]
+            unpriced += sum([amounts[reason] for reason in _REASONS])
+            credits, revenue = credits + charged, revenue + charged * usd_per_credit
+            cost, exempt_cost = cost + amounts["cost_usd"], exempt_cost + amounts["exempt_cost_usd"]
+        revenue, cost = revenue.quantize(USD), cost - exempt_cost
+        if requests and requests == unpriced:
+            return cls(key, label, requests, credits, revenue, None, None, None, unpriced, exempt_cost)
+        percent = (100 * (revenue - cost) / revenue).quantize(Decimal("0.1")) if revenue > 0 else None
+        return cls(
+            key, label, requests, credits, revenue, cost, revenue - cost, percent, unpriced, exempt_cost
+        )
+
+
+_REASONS = [reason.value for reason in Unpriced]
+
+
+class Margins(Figures):
+    total: Margin
+    by_day: list[Margin]
+    by_tenant: list[Margin]  # those charged most come first
+    valuation: str = VALUATION
+
+
+def margins(filters: Filters) -> Margins:
+    prices = credit_prices()
+    price_of_tenant = f"({quote(msgspec.json.encode(prices).decode())}::jsonb ->> tenant_id::text)"
+    days = defaultdict(list)
+    for (day, price), amounts in sums(Question(None, filters, ["day", price_of_tenant], MEASURES)).items():
+        days[day].append((Decimal(price or LIST_PRICE_USD), amounts))
+    parts = {
+        tenant_id: (prices[tenant_id], amounts)
+        for (tenant_id,), amounts in sums(Question(None, filters, ["tenant_id"], MEASURES)).items()
+    }
+    names = Tenant.objects.values_list("id", "slug", "name")
+    tenants = [Margin.of(slug, name, [parts[pk]]) for pk, slug, name in names if pk in parts]
+    return Margins(
+        total=Margin.of("", "Total", parts.values()),
+        by_day=[Margin.of(day, day, days[day]) for day in sorted(days)],
+        by_tenant=sorted(tenants, key=lambda margin: -margin.credits),
+    )
+
+
+def credit_prices() -> dict[int, Decimal]:
+    """What a credit is worth in dollars, by tenant."""
+    paid = Lot.objects.filter(paid_usd__gt=0, rolled_from=None, reversed_at=None)
+    lots = paid.values_list("tenant_id").annotate(Sum("paid_usd"), Sum("credits"))
+    prices = {tenant_id: (usd / credits).quantize(USD * USD) for tenant_id, usd, credits in lots}
+    return defaultdict(lambda: LIST_PRICE_USD, prices)
