@@ -33,8 +33,6 @@ MISSING = {
     "stability/stable-audio": {PER_REQUEST: Decimal("0.26")},
 }
 SAME_AS = {
-    "stability/core": "stability/stable-image-core",
-    "stability/ultra": "stability/stable-image-ultra",
     "assemblyai/universal-3-pro": "assemblyai/universal-3-5-pro",
     "assemblyai/universal": "assemblyai/universal-2",
 }

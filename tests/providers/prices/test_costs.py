@@ -138,6 +138,13 @@ def test_a_batch_without_listed_rates_is_half_price_where_the_provider_says_so(p
     )
 
 
+def test_a_batch_combines_with_cache_prices_as_each_provider_lists_them():
+    hour = {"cache_write_tokens": MILLION, "units": amounts(cache_write_1h_tokens=MILLION)}
+
+    assert usd("anthropic/claude-sonnet-4-6", tier="batch", **hour) == "3"
+    assert usd("openai/gpt-4o", tier="batch", cache_read_tokens=MILLION) == "1.25"
+
+
 def test_a_long_prompt_reprices_the_whole_call_and_cached_tokens_count_toward_it():
     assert usd("openai/gpt-5.4", input_tokens=272_000, output_tokens=1000) == "0.695"
     assert usd("openai/gpt-5.4", input_tokens=1, cache_read_tokens=272_000, output_tokens=1000) == "0.158505"
@@ -246,7 +253,7 @@ SEEDANCE = "fal_ai/bytedance/seedance-2.5/text-to-video"
         ("azure/dall-e-3", {"images": 1}, {"quality": "hd", "size": "1024x1024"}, "0.088", False),
         ("xai/grok-imagine-image", {"images": 2}, {}, "0.04", False),
         ("stability/creative", {"images": 1, "requests": 1}, {}, "0.6", False),
-        ("stability/core", {"images": 1}, {}, "0.03", False),
+        ("stability/stable-image-core", {"images": 1}, {}, "0.03", False),
         ("stability/stable-audio", {"requests": 1}, {}, "0.26", False),
         ("assemblyai/best", {"audio_seconds": 100}, {}, "0.010278", False),
         ("soniox/stt-async-v5", {"audio_seconds": 1000}, {}, "0.0277778", True),

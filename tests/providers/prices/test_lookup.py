@@ -2,7 +2,9 @@ from importlib.resources import files
 
 import pytest
 
+from providers.adapters import ADAPTERS
 from providers.prices import model_prices, models, snapshots
+from providers.prices.lookup import PROVIDERS
 from providers.usage import Demand, Reading, Usage
 from tests.providers.prices.helpers import amounts, cost, dollars, price_list, usd
 
@@ -128,6 +130,10 @@ def test_every_listed_model_has_a_price():
     prices = price_list()
 
     assert [name for name in models(prices) if not model_prices(prices, *name).prices] == []
+
+
+def test_every_provider_can_be_given_prices():
+    assert set(PROVIDERS) == set(ADAPTERS)
 
 
 def test_the_notice_names_the_bundled_snapshot():

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from providers.adapters import measures
 from providers.outcomes import total_usd
+from providers.prices import models
 from providers.usage import Demand, Reading, Usage
 from tests.providers.prices.helpers import amounts, dollars, made_up, price_list, target
 
@@ -216,6 +218,21 @@ def test_the_floor_is_the_estimate_corrected_by_what_was_seen(seen, only_seen, e
 
 def test_a_model_without_a_price_has_no_floor():
     assert PRICES.floor("openai", quote(model="m9", input_tokens=9), Usage(output_tokens=9)) == []
+
+
+@pytest.mark.parametrize("provider", ["fal_ai", "replicate", "runwayml", "black_forest_labs", "stability"])
+def test_every_listed_media_model_is_admitted_and_never_free_in_doubt(provider):
+    prices = price_list()
+    for _, model in models(prices, provider=provider):
+        demand = measures.demand(model, {"prompt": "A heron"})
+        if provider == "replicate":
+            demand.input_tokens, demand.output_limit = 2, None
+
+        quoted = prices.quote(target(provider), "route", [demand])
+
+        assert (
+            0 < total_usd(prices.floor(provider, quoted, None)) == quoted.estimate_usd <= quoted.hold_usd
+        ), model
 
 
 @given(
