@@ -1,6 +1,7 @@
 """Request bodies, read so that we cannot take them to mean one thing and the provider another."""
 
 import json as strict_json
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -18,10 +19,12 @@ Choices = Annotated[int, Meta(ge=1, le=1000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 MAX_OBJECTS = 500_000
+MAX_LONE_SURROGATES = 1_000
 MAX_FORM_PARTS = 500
 MAX_FORM_FIELD_BYTES = 2**22  # room for a speaker's sample as a data URL
 
 _MEMBERS = json.Decoder(dict[str, Raw])
+_TO_LONE_SURROGATE = re.compile(rb"(?i)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\(?!ud[89a-f]).)*+")
 _encode = json.Encoder().encode
 
 
@@ -32,7 +35,11 @@ def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw
     """
     if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
         raise BadRequest(f"The body has over {MAX_OBJECTS:,} JSON objects. Split the request.")
-    members = read_json(body, _MEMBERS)
+    try:
+        members = read_json(body, _MEMBERS)
+    except BadRequest:
+        body = _without_lone_surrogates(body)
+        members = read_json(body, _MEMBERS)
     names = "".join(members)
     if not (names.isascii() and names.islower()) or ":" in names:
         _refuse_misspelt(members, decoder.type)
@@ -41,6 +48,17 @@ def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw
     if len(compact) != len(body) and compact.count(b":") != body.count(b":"):
         raise BadRequest("The body gives a key twice. Send each key once.")
     return read_json(body, decoder), members
+
+
+def _without_lone_surrogates(body: bytes) -> bytes:
+    """JavaScript writes half a surrogate pair where it cuts a text short, and some providers accept it."""
+    mended, at = bytearray(body), 0
+    for _ in range(MAX_LONE_SURROGATES):
+        found = _TO_LONE_SURROGATE.match(body, at)
+        if not found or (at := found.end() + 6) > len(body):
+            break
+        mended[at - 4 : at] = b"fffd"
+    return bytes(mended)
 
 
 def read_json(body: bytes | Raw, decoder: json.Decoder[T]) -> T:

@@ -14,6 +14,7 @@ from providers.adapters.counts import (
     CountsDecoder,
     Ignored,
     amount,
+    flag,
     shares_of,
     uncached,
 )
@@ -115,9 +116,14 @@ def read_usage(dialect: Dialect, raw: Raw, reading: Reading, *, writes: bool = T
     if dialect.cost and (usd := dialect.cost(tokens)) is not None:
         reading.reported_usd = usd
         reading.unknown_fields.clear()
+    elif not dialect.cost and (tokens.cost or tokens.cost_in_usd_ticks):
+        flag(reading, "usage.cost" if tokens.cost else "usage.cost_in_usd_ticks")
     reading.service_tier = tokens.service_tier or reading.service_tier
     usage, whole = normalise(dialect, tokens, reading, writes=writes)
-    reading.usage, reading.seen = ([usage], None) if whole else ([], usage)
+    if whole:
+        reading.usage, reading.seen = [usage], None
+    elif not reading.usage:
+        reading.seen = usage
     return tokens
 
 

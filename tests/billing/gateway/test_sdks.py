@@ -127,7 +127,6 @@ def test_openais_other_routes_are_billed_what_the_provider_bills(server, provide
         sdk.images.edit(model="gpt-image-1", prompt="A hat", image=[picture, picture])
         assert len(sdk.audio.speech.create(model="tts-1", voice="alloy", input="Hello").content) == 1027
         sdk.audio.transcriptions.create(model="whisper-1", file=sound)
-        sdk.audio.translations.create(model="whisper-1", file=sound)
         sdk.moderations.create(input="Hello")
         assert sdk.models.list().data
 

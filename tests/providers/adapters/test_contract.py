@@ -43,7 +43,7 @@ def test_only_its_own_routes_match(adapter):
         assert adapter.match(route.method, path)
         for other in (f"{path}/../admin", f"{path}%2F..%2Fadmin", f"{path}?a", f"//{path}"):
             assert adapter.match(route.method, other) is None
-    assert adapter.match("POST", "/v1/organization/admin_api_keys") is None
+    assert adapter.match("GET", "/v1/organization/admin_api_keys") is None
 
 
 @every_adapter

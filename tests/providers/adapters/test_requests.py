@@ -74,6 +74,14 @@ def test_an_escaped_key_is_read_as_the_provider_reads_it():
     assert (demand.model, demand.choices) == ("m", 3)
 
 
+def test_half_a_surrogate_pair_is_text_like_any_other():
+    body = rb'{"model":"m\\ud83d","messages":[{"content":"cut \ud83d"},{"content":"\ud83d\ude00 \ude00"}]}'
+
+    planned = plan("openai", CHAT, body)
+
+    assert (planned.body, planned.demands[0].model) == (body, r"m\ud83d")
+
+
 def test_a_body_is_sent_byte_for_byte():
     body = b'{ "model" : "m",\n"stream":true, "stream_options": {"include_usage": true}, "top_p": 0.10 }'
 

@@ -169,6 +169,14 @@ def test_running_counts_are_final_only_once_the_stream_ends():
     assert ended.usage == [Usage(input_tokens=30, output_tokens=90)]
 
 
+def test_empty_counts_after_the_real_ones_do_not_replace_them():
+    empty = {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+
+    reading, _, _ = read(plan_chat(stream=True), events(USAGE, empty, "[DONE]"), EVENTS)
+
+    assert reading.usage == [Usage(input_tokens=30, output_tokens=9)]
+
+
 def test_a_stream_is_read_whatever_its_content_type_and_so_is_a_plain_reply_to_one():
     assert read(plan_chat(stream=True), events(USAGE), "text/plain")[0].usage
     assert read(plan_chat(stream=True), USAGE, JSON)[0].usage

@@ -86,6 +86,7 @@ def test_an_unknown_count_is_flagged_unless_it_is_zero():
 
     assert reading.unknown_fields == ["usage.citation_tokens", "usage.prompt_tokens_details.odd"]
     assert reading.usage == [Usage(input_tokens=10, output_tokens=5)]
+    assert chat(tokens(10, 5, cost=0.5), "together").unknown_fields == ["usage.cost"]
     anthropic = {"input_tokens": 1, "output_tokens": 1, "server_tool_use": {"teleports": 2}}
     assert read(plan_message(), {"usage": anthropic})[0].unknown_fields == ["usage.server_tool_use.teleports"]
     gemini = {"usageMetadata": {"promptTokenCount": 1, "dreamTokenCount": 2}}
