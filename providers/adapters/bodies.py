@@ -138,7 +138,7 @@ class Form:
         except (MultipartError, UnicodeError) as error:
             raise BadRequest(f"The multipart body cannot be read ({error}). Send it again, whole.") from None
         # A laxer parser would find a part, such as a second `model`, at any boundary that ours passed over.
-        parts = sum(map(len, (*self.fields.values(), *self.file_bytes.values())))
+        parts = sum(map(len, self.fields.values())) + sum(map(len, self.file_bytes.values()))
         if request.body.count(f"\n--{options['boundary']}".encode()) > parts + 1 - request.body.startswith(
             b"--"
         ):

@@ -47,7 +47,7 @@ class AnthropicSimulator(LanguageSimulator):
         self.charge(message["id"], message["model"])
         if not asked.get("stream"):
             return web.json_response(message)
-        begun = message | {
+        begun: Json = message | {
             "content": [],
             "stop_reason": None,
             "usage": message["usage"] | {"output_tokens": 1},

@@ -89,7 +89,7 @@ class OpenAICompatibleSimulator(LanguageSimulator):
         begun = {"id": id, "object": "response", "created_at": 1, "model": model, "status": "in_progress"}
         begun |= {"store": asked.get("store", True), "error": None, "output": [], "usage": None}
         usage = self.usage(id, model, "input", "output")
-        done = begun | {"status": "completed", "output": [item | {"content": [part]}], "usage": usage}
+        done: Json = begun | {"status": "completed", "output": [item | {"content": [part]}], "usage": usage}
         if begun["store"]:
             self.responses[id] = done
             if self._remember is not None and len(self.responses) > self._remember:

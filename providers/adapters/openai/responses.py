@@ -194,7 +194,7 @@ def _read(dialect: Dialect, response: Response, reading: Reading, *, ended: bool
 def _add_tool_fees(dialect: Dialect, response: Response, items: list[Item], reading: Reading) -> None:
     calls = Counter(item.type for item in items if item.status != "failed" and not _only_browses(item))
     reported = _decode_tool_usage(response.tool_usage, reading) or ToolUsage()
-    searches = reported.web_search and reported.web_search.num_requests
+    searches = reported.web_search.num_requests if reported.web_search else None
     fees = {
         units.WEB_SEARCHES: calls["web_search_call"] if searches is None else searches,
         units.FILE_SEARCHES: calls["file_search_call"],

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from providers.prices import set_override
+from scripts.provider_table import OFFICIAL_SDK
 from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
 from tests.support.wire import HELLO
 
@@ -84,6 +85,7 @@ def with_openrouter(url, key):
         yield from chat_texts(sdk.chat.send, "openai/gpt-4o-mini")
 
 
+OPENAIS_OTHERS = {"responses.compact", "embeddings", "images", "images.edits", "speech", "transcriptions"}
 SDKS = {
     "openai": with_openai,
     "azure": with_azure,
@@ -109,6 +111,7 @@ def test_an_sdk_is_billed_what_the_provider_bills_and_shows_our_refusals(
     assert [row.cost_usd for row in rows_of(tenant)] == [billed.usd for billed in simulator.bill]
     assert (account_of(tenant).held, problems(tenant)) == (0, [])
     assert key not in str(simulator.received)
+    assert {row.endpoint for row in rows_of(tenant)} == set(OFFICIAL_SDK[provider].split()) - OPENAIS_OTHERS
     simulator.received.clear()
     with pytest.raises(Exception, match="Add credits"):
         next(SDKS[provider](url, key_for(TenantFactory())))
@@ -131,6 +134,7 @@ def test_openais_other_routes_are_billed_what_the_provider_bills(server, provide
         assert sdk.models.list().data
 
     assert [row.cost_usd for row in rows_of(tenant)] == [billed.usd for billed in provider.bill]
+    assert {row.endpoint for row in rows_of(tenant)} == OPENAIS_OTHERS
     assert account_of(tenant).balance == 100 - 100 * sum((billed.usd for billed in provider.bill), Decimal(0))
 
 
