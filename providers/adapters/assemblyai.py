@@ -110,7 +110,9 @@ class AssemblyAI(Adapter):
     balance_errors = re.compile(rb'"error": ?"Your current account balance is negative')
     jobs = {TRANSCRIPT: media.polled_at("/v2/transcript/{id}", _read)}
     routes = [
-        media.upload_route("/v2/upload", UPLOAD, lambda upload: [upload.get("upload_url")]),
+        media.upload_route(
+            "/v2/upload", UPLOAD, lambda upload: [upload.get("upload_url")], media.MAX_RECORDING_BYTES
+        ),
         Route(
             method="POST",
             path="/v2/transcript",

@@ -61,13 +61,19 @@ def _read_result(error: str, handle: Handle, reply: Reply) -> Observation | None
     if not error:
         if reply.status == 404:
             return media.observed(handle, State.EXPIRED, "HTTP 404")
-        # These may come from fal's own front and not from the model.
-        if reply.status in (401, 402, 403, 408, 429, 502, 503, 504) or not reply.json:
-            return None
+        if reply.status in (408, 429, 502, 503, 504) or not reply.json:
+            return _unclear(handle, reply)
     state = State.CANCELED if error == "client_cancelled" or reply.status == 499 else State.FAILED
     billed = positive(reply.headers.get(_UNITS_HEADER)) if reply.status < 500 else None
     usage = Usage(units={units.BILLABLE_UNITS: billed}) if billed else None
     return media.observed(handle, state, f"HTTP {reply.status}", usage=usage, error=error)
+
+
+def _unclear(handle: Handle, reply: Reply) -> Observation | None:
+    """An error that may be fal's own or the model's. One model's refusal must not pause everyone's polls."""
+    if reply.status >= 500 or "retry-after" in reply.headers:
+        return None
+    return media.observed(handle, State.RUNNING, "COMPLETED", error=f"HTTP {reply.status} for the result")
 
 
 def _read_success(handle: Handle, reply: Reply) -> Observation | None:
@@ -75,11 +81,11 @@ def _read_success(handle: Handle, reply: Reply) -> Observation | None:
     if reply.status == 202 or result.get("status") in _QUEUED or not (result or billed):
         return None
     images, videos = _files(result, "image"), _files(result, "video")
-    sizes = [measures.pixels(image) for image in images]
+    sizes = [] if videos else [measures.size(image) for image in images]
     reported = {
         units.BILLABLE_UNITS: billed,
         units.IMAGES: None if videos else Decimal(len(images)),
-        units.PIXELS: sum(filter(None, sizes), Decimal(0)) if all(sizes) and not videos else None,
+        units.PIXELS: sum(map(measures.pixels, sizes), Decimal(0)) if all(sizes) else None,
         units.VIDEOS: Decimal(len(videos)),
         units.OUTPUT_SECONDS: _seconds(handle.asked or Usage(), result, billed if videos else None),
     }
@@ -87,6 +93,8 @@ def _read_success(handle: Handle, reply: Reply) -> Observation | None:
     usage = measures.delivered(handle.asked, urls, reported)
     if videos:
         usage.units.pop(units.IMAGES, None)
+    elif sizes and sizes[0]:
+        usage.modifiers[units.SIZE] = sizes[0]
     return media.observed(handle, State.SUCCEEDED, "COMPLETED", usage=usage)
 
 
@@ -143,7 +151,7 @@ class Fal(ImageMaker):
         "x-fal-runner-hint",
     }
     shown_headers = ImageMaker.shown_headers | {"x-fal-request-id", "x-fal-error-type", _UNITS_HEADER}
-    balance_errors = re.compile(rb'"User is locked|Exhausted balance')
+    balance_errors = re.compile(rb'"detail": ?"User is locked')
     jobs = {REQUEST: JobKind(_poll)}
     delivery_domains = ("fal.media",)
     routes = [

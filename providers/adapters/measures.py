@@ -1,6 +1,7 @@
 """The size of media work, from the inputs and outputs of models that we know only by convention."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +11,7 @@ from providers.adapters.replies import text
 from providers.usage import Demand, Usage
 
 ONE = Decimal(1)
-MEGAPIXEL = 2**20
+MEGAPIXEL = Decimal(2**20)
 
 # For the estimate, where a request leaves its size open.
 LIKELY_OUTPUT_SECONDS = Decimal(8)
@@ -29,15 +30,20 @@ def positive(value: Any) -> Decimal | None:
     return amount(value, most=10**9) or None
 
 
-def present(quantities: dict[str, Decimal | None]) -> dict[str, Decimal]:
+def present(quantities: Mapping[str, Decimal | None]) -> dict[str, Decimal]:
     return {unit: quantity for unit, quantity in quantities.items() if quantity}
 
 
-def pixels(image: Any) -> Decimal | None:
+def size(image: Any) -> str:
+    """As the price table writes it, such as 1024x768. Empty if the image states none."""
     if not isinstance(image, dict):
-        return None
+        return ""
     width, height = positive(image.get("width")), positive(image.get("height"))
-    return width * height if width and height else None
+    return f"{int(width)}x{int(height)}" if width and height else ""
+
+
+def pixels(size: str) -> Decimal:
+    return Decimal(math.prod(map(int, size.split("x"))) if size else 0)
 
 
 def asked(inputs: dict[str, Any]) -> Usage:
@@ -48,6 +54,7 @@ def asked(inputs: dict[str, Any]) -> Usage:
     modifiers = {
         units.RESOLUTION: text(inputs.get("resolution"))[:20],
         units.QUALITY: text(inputs.get("quality"))[:20],
+        units.SIZE: size(inputs) or size(inputs.get("image_size")),
         units.DURATION: str(int(seconds)) if seconds else "",
     }
     return Usage(
@@ -61,19 +68,24 @@ def asked(inputs: dict[str, Any]) -> Usage:
 def demand(model: str, inputs: dict[str, Any]) -> Demand:
     """Every measure that the model might be priced by. One that has no bound is left out of `max_units`."""
     fixed, count = asked(inputs), _count(inputs)
-    size = pixels(inputs) or pixels(inputs.get("image_size")) or 0
+    each = pixels(fixed.modifiers.get(units.SIZE, ""))
+    files = sum(len(media_urls(value)) for value in inputs.values())
     bounded = {units.IMAGES: count, units.VIDEOS: count, units.REQUESTS: ONE, **fixed.units}
     likely = {
-        units.PIXELS: count * max(size, MEGAPIXEL),
+        units.PIXELS: count * max(each, MEGAPIXEL),
         units.OUTPUT_SECONDS: count * LIKELY_OUTPUT_SECONDS,
         units.COMPUTE_SECONDS: LIKELY_COMPUTE_SECONDS,
         units.BILLABLE_UNITS: count,
+    }
+    most = {
+        units.PIXELS: count * max(each or _LARGEST_USUAL_PIXELS, MEGAPIXEL),
+        units.INPUT_PIXELS: files * _LARGEST_USUAL_PIXELS,
     }
     return Demand(
         model=model,
         output_limit=0,
         units=likely | bounded,
-        max_units={units.PIXELS: count * max(size or _LARGEST_USUAL_PIXELS, MEGAPIXEL), **bounded},
+        max_units=present(most) | bounded,
         modifiers=fixed.modifiers,
     )
 

@@ -10,7 +10,18 @@ from msgspec import Raw, json, structs
 
 from providers.adapters import bodies
 from providers.adapters.base import BadRequest, Plan, Request, Route
-from providers.adapters.jobs import Action, Fetch, Handle, JobKind, JobUse, Listing, Observation, State
+from providers.adapters.jobs import (
+    Action,
+    Fetch,
+    Handle,
+    JobKind,
+    JobUse,
+    Line,
+    Listing,
+    Observation,
+    State,
+    Upload,
+)
 from providers.adapters.observers import Read, Reply, Rewrite, whole
 from providers.adapters.prompts import distinct
 from providers.adapters.replies import RelayReader, Replies, created, decode, decoder_for, text
@@ -18,6 +29,8 @@ from providers.upstreams import Target
 from providers.usage import Demand, Reading, Ref, Usage
 
 T = TypeVar("T")
+
+MAX_RECORDING_BYTES = 2**30
 
 _ID = re.compile(r"[\w-][\w.~:@+=,-]{0,199}", re.ASCII)  # it goes into the path of our polls
 _OBJECT = decoder_for(dict[str, Any])
@@ -150,7 +163,19 @@ def erase_route(path: str, kind: str) -> Route:
     return job_route("DELETE", path, kind, lambda handle, reply: None, Action.ERASE)
 
 
-def upload_route(path: str, kind: str, ids: Callable[[dict[str, Any]], list[Any]]) -> Route:
+class _Unread:
+    """The contents of an upload that has nothing to check."""
+
+    is_batch, input_tokens = False, 0
+
+    def scan(self) -> Iterator[None]:
+        return iter(())
+
+    def lines(self) -> Iterator[Line]:
+        return iter(())
+
+
+def upload_route(path: str, kind: str, ids: Callable[[dict[str, Any]], list[Any]], max_bytes: int) -> Route:
     """A free route that makes something for the caller to own, under each of the reply's `ids`."""
 
     def read(body: bytes, reading: Reading) -> None:
@@ -159,9 +184,10 @@ def upload_route(path: str, kind: str, ids: Callable[[dict[str, Any]], list[Any]
         reading.complete = bool(reading.created)
 
     def plan(request: Request, fields: dict[str, str], target: Target) -> Plan:
-        return Plan(body=request.body, reader=Replies(read))
+        return Plan(body=b"", reader=Replies(read))
 
-    return Route(method="POST", path=path, endpoint=kind, plan=plan, metered=False)
+    upload = Upload(max_bytes, lambda request, target, file: _Unread())
+    return Route(method="POST", path=path, endpoint=kind, plan=plan, metered=False, upload=upload)
 
 
 def list_route(

@@ -40,10 +40,14 @@ _METRICS = {
     units.OUTPUT_SECONDS: ("video_output_duration_seconds", "audio_output_duration_seconds"),
     units.CHARACTERS: ("character_input_count",),
 }
+_MEGAPIXELS = {
+    units.PIXELS: "image_output_megapixel_count",
+    units.INPUT_PIXELS: "image_input_megapixel_count",
+}
 _OUTPUT_LIMITS = ("max_tokens", "max_new_tokens", "max_completion_tokens", "max_output_tokens")
 _RATIOS = ("1:1", "16:9", "9:16", "3:2", "2:3", "4:3", "3:4")
 _DEPLOYMENT = "deployments/"
-_PRICING = "images, seconds, characters or tokens in `metrics`"
+_PRICING = "images, pixels, seconds, characters or tokens in `metrics`"
 
 
 class _Body(Struct):
@@ -82,6 +86,9 @@ def _usage(handle: Handle, prediction: dict[str, Any]) -> Usage:
         return next(filter(None, (positive(member(metrics, name)) for name in names)), None)
 
     reported = {unit: metric(*names) for unit, names in _METRICS.items()}
+    for unit, name in _MEGAPIXELS.items():
+        if megapixels := metric(name):
+            reported[unit] = megapixels * 10**6
     usage = measures.delivered(handle.asked, measures.media_urls(prediction.get("output")), reported)
     usage.input_tokens = int(metric("token_input_count", "input_token_count") or 0)
     usage.output_tokens = int(metric("token_output_count", "output_token_count") or 0)
@@ -194,7 +201,7 @@ class Replicate(ImageMaker):
         Route(
             method="GET", path="/v1/predictions/{id}/stream", endpoint=PREDICTION, plan=_stream, metered=False
         ),
-        media.upload_route("/v1/files", FILE, _file_ids),
+        media.upload_route("/v1/files", FILE, _file_ids, 100 * 2**20),
         media.list_route("/v1/files", FILE, "results", _next_query, _mend_cursors),
         free("GET", "/v1/files/{id}", FILE, owned=FILE),
         free("DELETE", "/v1/files/{id}", FILE, owned=FILE),

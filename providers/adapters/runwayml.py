@@ -102,7 +102,7 @@ class Runway(ImageMaker):
         ),
         media.job_route("GET", "/v1/tasks/{id}", TASK, _read),
         media.job_route("DELETE", "/v1/tasks/{id}", TASK, _read_delete, Action.CANCEL),
-        media.upload_route("/v1/uploads", UPLOAD, lambda upload: [upload.get("runwayUri")]),
+        media.upload_route("/v1/uploads", UPLOAD, lambda upload: [upload.get("runwayUri")], 2**20),
     ]
 
     def authorization(self, credential: str) -> dict[str, str]:

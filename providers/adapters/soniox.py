@@ -66,7 +66,7 @@ class Soniox(Adapter):
     credential_variable = "SONIOX_API_KEY"
     jobs = {TRANSCRIPTION: media.polled_at("/v1/transcriptions/{id}", _read)}
     routes = [
-        media.upload_route("/v1/files", FILE, lambda file: [file.get("id")]),
+        media.upload_route("/v1/files", FILE, lambda file: [file.get("id")], media.MAX_RECORDING_BYTES),
         media.list_route("/v1/files", FILE, "files", _next_query),
         free("GET", "/v1/files/{id}", FILE, owned=FILE),
         free("DELETE", "/v1/files/{id}", FILE, owned=FILE),

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.books import TenantFactory, key_for
+from tests.support.books import TenantFactory, key_for, top_up
 
 
 @pytest.fixture
@@ -11,6 +11,12 @@ def provider(upstream):
 @pytest.fixture
 def tenant(database):
     return TenantFactory(credits=100)
+
+
+@pytest.fixture
+def media_credits(tenant):
+    """Enough for requests that are held at a ceiling."""
+    top_up(tenant, 900)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from billing.jobs import control, poller
 from providers.simulators.jobs import PNG
-from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
+from tests.support.books import account_of, problems, rows_of
 from tests.support.media import FAST_POLLS
 
 MODELS = {
@@ -22,13 +22,7 @@ MODELS = {
 
 
 @pytest.fixture
-def tenant(database):
-    return TenantFactory(credits=100)
-
-
-@pytest.fixture
-def images(server, tenant):
-    key = key_for(tenant)
+def images(server, key):
     return lambda provider: openai.OpenAI(api_key=key, base_url=f"{server.url}/p/{provider}/v1").images
 
 

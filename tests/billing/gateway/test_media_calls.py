@@ -9,6 +9,8 @@ from tests.support import wire
 from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
 from tests.support.media import FAST_POLLS, SAMPLES, ask, submit
 
+pytestmark = pytest.mark.usefixtures("media_credits")
+
 ACCOUNT_WIDE = {
     "replicate": [
         "GET /v1/account",
@@ -32,16 +34,6 @@ LIVE = "/v3/serp/google/organic/live/advanced"
 
 
 @pytest.fixture
-def tenant(database):
-    return TenantFactory(credits=1000)
-
-
-@pytest.fixture
-def key(tenant):
-    return key_for(tenant)
-
-
-@pytest.fixture
 def outsider(database):
     return key_for(TenantFactory(credits=1000))
 
@@ -62,6 +54,7 @@ def test_a_job_that_nobody_comes_back_for_is_settled_by_the_poller(server, upstr
 
 
 def test_a_failed_job_is_free(server, upstream, tenant, key):
+    before = account_of(tenant).balance
     for provider in SAMPLES:
         upstream(provider, poll=FAST_POLLS).ending = "failed"
         submit(server, key, provider)
@@ -69,7 +62,7 @@ def test_a_failed_job_is_free(server, upstream, tenant, key):
     poller.tick(control.Run())
 
     assert [row.status for row in rows_of(tenant) if row.kind == "settlement"] == ["failed"] * len(SAMPLES)
-    assert (account_of(tenant).balance, account_of(tenant).held) == (1000, 0)
+    assert (account_of(tenant).balance, account_of(tenant).held) == (before, 0)
 
 
 def test_a_tenant_cannot_read_list_cancel_or_delete_anothers_job(server, upstream, key, outsider):
@@ -105,6 +98,14 @@ def test_a_tenant_cannot_use_anothers_upload(server, upstream, key, outsider):
                 assert ask(server, outsider, provider, method, f"{path}/{made['id']}").status_code == 404
         assert (len(simulator.files), simulator.jobs) == (1, {})
         submit(server, key, provider, body)
+
+
+def test_a_recording_may_be_larger_than_any_other_request(server, upstream, key, settings):
+    settings.MAX_REQUEST_BYTES, recording = 1000, b"sound" * 100_000
+    simulator = upstream("assemblyai")
+
+    assert ask(server, key, "assemblyai", "POST", "/v2/upload", content=recording).is_success
+    assert simulator.received[0].body == recording
 
 
 def test_routes_about_the_whole_account_are_refused(server, upstream, key):

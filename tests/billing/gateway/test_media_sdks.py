@@ -4,24 +4,17 @@ import asyncio
 import io
 import ssl
 import threading
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 import trustme
 
 from providers.prices import set_override
-from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
+from tests.support.books import account_of, problems, rows_of
 from tests.support.gateway import free_port, wait_for
 
-
-@pytest.fixture
-def tenant(database):
-    return TenantFactory(credits=1000)
-
-
-@pytest.fixture
-def key(tenant):
-    return key_for(tenant)
+pytestmark = pytest.mark.usefixtures("media_credits")
 
 
 def assert_settled_as_billed(tenant, simulator, key, jobs=1):
@@ -73,7 +66,8 @@ def https_front(server, settings, monkeypatch, tmp_path):
 
     async def connect(reader, writer):
         back_reader, back_writer = await asyncio.open_connection("127.0.0.1", server.port)
-        await asyncio.gather(pipe(reader, back_writer), pipe(back_reader, writer), return_exceptions=True)
+        with suppress(asyncio.CancelledError):  # the SDK never closes its connection
+            await asyncio.gather(pipe(reader, back_writer), pipe(back_reader, writer), return_exceptions=True)
 
     async def serve():
         front = await asyncio.start_server(connect, "127.0.0.1", port, ssl=context)

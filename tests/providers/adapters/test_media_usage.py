@@ -118,6 +118,23 @@ def test_replicate_bills_the_model_that_ran_and_counts_its_files_where_metrics_d
     assert usd("replicate", plan, seen) == Decimal("0.05")
 
 
+def test_replicate_bills_megapixels_in_and_out_within_the_hold():
+    metrics = {"image_input_megapixel_count": 2, "image_output_megapixel_count": 1.5}
+    inputs = {"input_images": ["https://example.test/a.png"]}
+
+    plan, seen = predicted("black-forest-labs/flux-2-flex", inputs, metrics=metrics)
+
+    assert usd("replicate", plan, seen) == Decimal("0.21") < hold("replicate", plan)
+
+
+def test_fal_prices_an_image_by_its_quality_and_the_size_delivered():
+    def cost(width, height):
+        result = {"images": [{"url": "https://v3.fal.media/a.png", "width": width, "height": height}]}
+        return usd("fal_ai", *fal_result("openai/gpt-image-2", {"quality": "high"}, result))
+
+    assert (cost(1024, 1024), cost(1024, 768)) == (Decimal("0.211"), Decimal("0.145"))
+
+
 def test_on_replicate_canceled_time_is_billed_and_only_an_aborted_prediction_never_ran():
     def ended(status):
         return predicted("stability-ai/stable-diffusion", {}, status=status, metrics={"predict_time": 4})
@@ -168,7 +185,8 @@ def test_replicates_recorded_replies_are_read():
         (499, {"detail": "Cancelled"}, {}, State.CANCELED),
         (404, {"detail": "Gone"}, {}, State.EXPIRED),
         (503, {"detail": "Busy"}, {}, State.GARBLED),
-        (429, {"detail": "Slow down"}, {}, State.GARBLED),
+        (403, {"detail": "Against the content policy"}, {}, State.FAILED),
+        (429, {"detail": "Slow down"}, {}, State.RUNNING),
         (200, '{"images": [{"ur', {}, State.GARBLED),
     ],
 )
