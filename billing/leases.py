@@ -7,6 +7,7 @@ worker has the row.
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from itertools import zip_longest
 from typing import Any
 
 from django.db import connection, transaction
@@ -26,22 +27,25 @@ class Claimer:
     def __init__(self, after_tenant_id: int = 0) -> None:
         self.after_tenant_id = after_tenant_id
 
+    @transaction.atomic(savepoint=False)
     def claim(
         self, waiting: QuerySet[Any], limit: int, until: datetime, at: datetime
     ) -> tuple[str, list[Any]]:
-        """Lease up to `limit` of the rows that are due `at`: their token, and their primary keys.
+        """Lease up to `limit` of the rows that are due `at`: their token, and their keys in turn.
 
         Tenants get equal shares, each its oldest first. The cost is a step down the index for each tenant
         that has open work, until `limit` of them have some due, and one for each row that is claimed.
         """
         token, claimed, rows = new_id("lease"), list[Any](), _Rows(waiting)
+        keep_to_indexes()
         tenants = rows.due_tenants(self.after_tenant_id, limit, at)
         if len(tenants) < limit and self.after_tenant_id:
             tenants = list(dict.fromkeys(tenants + rows.due_tenants(0, limit, at)))[:limit]
         while tenants := tenants[: limit - len(claimed)]:
             share = (limit - len(claimed)) // len(tenants)
             taken = rows.lease(tenants, share, token, until, at)
-            claimed += [key for keys in taken.values() for key in keys]
+            turns = zip_longest(*(taken.get(tenant_id, ()) for tenant_id in tenants))
+            claimed += [key for turn in turns for key in turn if key is not None]
             self.after_tenant_id = tenants[-1]
             tenants = [tenant_id for tenant_id in tenants if len(taken.get(tenant_id, ())) == share]
         return token, claimed
@@ -54,6 +58,12 @@ def renew(rows: QuerySet[Any], tokens: Collection[str], until: datetime) -> int:
     locked = held.order_by("pk").select_for_update(no_key=True).values("pk")
     with transaction.atomic(savepoint=False):
         return rows.model._default_manager.filter(pk__in=locked).update(due_at=until)
+
+
+def keep_to_indexes() -> None:
+    """For the rest of the transaction. Work comes in bursts, which the planner's statistics lag behind."""
+    settings = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
+    _column("SELECT set_config(name, 'off', true) FROM unnest(%s::text[]) name", [list(settings)])
 
 
 def after(at: datetime, seconds: float) -> datetime:

@@ -29,9 +29,13 @@ def check_owned(tenant_id: int, upstream: str, refs: Sequence[Ref], *, exempt: b
     return mine
 
 
-def visible(tenant_id: int, upstream: str, kind: str, ids: Sequence[str], *, exempt: bool) -> set[str]:
-    """Those of a list of ids that the tenant may see."""
+def visible(tenant_id: int, upstream: str, kind: str, ids: Sequence[str], *, exempt: bool) -> dict[str, str]:
+    """Those of the ids that the tenant may see, each with the request that made it, if any did."""
     stored = {id: clean(id, MAX_ID_LENGTH) for id in ids}
     found = OwnedId.objects.filter(upstream=upstream, kind=kind, provider_id__in=stored.values())
-    owners = dict(found.values_list("provider_id", "tenant_id"))
-    return {id for id in ids if owners.get(stored[id], tenant_id if exempt else None) == tenant_id}
+    owners = {
+        id: (owner, req_id) for id, owner, req_id in found.values_list("provider_id", "tenant", "req_id")
+    }
+    nobody = tenant_id if exempt else None, ""
+    made = {id: owners.get(stored[id], nobody) for id in ids}
+    return {id: req_id for id, (owner, req_id) in made.items() if owner == tenant_id}

@@ -31,7 +31,6 @@ ENCRYPTION_KEYS = env.keys("TOLLBOOK_ENCRYPTION_KEYS") or (
 ROLES = ("all", "gateway", "web")
 ROLE = env.choice("TOLLBOOK_ROLE", *ROLES)
 JOBS_ENABLED = env.choice("TOLLBOOK_JOBS", "on", "off") == "on"
-JOB_RETENTION_HOURS = env.number("TOLLBOOK_JOB_RETENTION_HOURS", 720, zero=True)  # 0 keeps ended jobs
 JOB_RETENTION_HOURS = env.number("TOLLBOOK_JOB_RETENTION_HOURS", 720.0, zero=True)  # 0 keeps ended jobs
 MAX_REQUEST_BYTES = env.number("TOLLBOOK_MAX_REQUEST_BYTES", 64 * 2**20)
 REQUEST_READ_SECONDS = env.number("TOLLBOOK_REQUEST_READ_SECONDS", 120.0)

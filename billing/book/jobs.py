@@ -25,8 +25,9 @@ def submit(op: Submit, account: Account, books: Books) -> Row:
             endpoint=row.endpoint,
             model=row.model,
             job_id=clean(op.job_id, MAX_ID_LENGTH),
-            handle=msgspec.to_builtins(terms.handle),
-            quote=msgspec.to_builtins(terms.quote),
+            kind=terms.ref.kind,
+            handle=terms.handle,
+            quote=msgspec.json.encode(terms.quote).decode(),
             manifest=terms.manifest,
             hold=row.hold,
             submitted_at=row.started_at,
@@ -35,7 +36,7 @@ def submit(op: Submit, account: Account, books: Books) -> Row:
         )
         books.changes.created.append(job)
         # A provider that hands out an id again has given it to this job: its last owner must not read it.
-        books.disown_others(account, row.upstream, terms.handle.ref, row.started_at)
+        books.disown_others(account, row.upstream, terms.ref, row.started_at)
     return row
 
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from billing.book.state import Reservation
 from billing.money import ZERO
-from providers.adapters.jobs import Handle
 from providers.outcomes import Outcome, Quote
 from providers.usage import Ref
 
@@ -65,7 +64,8 @@ class JobTerms(Struct, kw_only=True):
     """What the poller needs in order to follow a job."""
 
     upstream_id: int
-    handle: Handle
+    ref: Ref
+    handle: str  # as JSON
     quote: Quote
     first_poll_seconds: float
     provider_state: str = ""

@@ -41,6 +41,7 @@ class Submission:
         if not settings.JOBS_ENABLED:
             raise jobs_off("this request cannot be metered")
         self.job: Tracked | None = None  # once it is acknowledged
+        self.submit_row: Row | None = None
         self._call, self._writer, self._manifest = call, writer, manifest
         self._relay: Relay | None = None
         self._early = b""
@@ -97,13 +98,14 @@ class Submission:
         )
         terms = JobTerms(
             upstream_id=call.target.id,
-            handle=job.handle,
+            ref=job.handle.ref,
+            handle=job.handle_text,
             quote=job.quote,
             first_poll_seconds=0 if seen.then else job.schedule.wait_seconds(job.req_id, 0),
             provider_state=seen.raw_state,
             manifest=self._manifest,
         )
-        await self._writer.record(
+        self.submit_row = await self._writer.record(
             Submit(
                 tenant_id=job.tenant_id, req_id=job.req_id, job_id=job.handle.id, outcome=outcome, terms=terms
             )
@@ -143,19 +145,16 @@ async def _submit(visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, Owne
         reserve, manifest = await batches.reservation(visit, call, use, owned)
     else:
         reserve, manifest = visit.reservation(call, owned), ""
-    row = await Submission(call, visit.writer, manifest).run(reserve, visit.client, visit.reply)
-    await visit.reply.finish(call, row)
+    submission = Submission(call, visit.writer, manifest)
+    row = await submission.run(reserve, visit.client, visit.reply)
+    await visit.reply.finish(call, row or submission.submit_row)
 
 
 async def _find(visit: "Visit", ref: Ref, record: OwnedId | None, is_job: bool) -> tuple[Job, Tracked] | None:
     """The job that has this id, or that made the file which has it."""
     if record is None:
         return None
-    where = (
-        {"job_id": clean(ref.id, MAX_ID_LENGTH), "handle__kind": ref.kind}
-        if is_job
-        else {"pk": record.req_id}
-    )
+    where = {"job_id": clean(ref.id, MAX_ID_LENGTH), "kind": ref.kind} if is_job else {"pk": record.req_id}
     find = partial(store.find, tenant_id=visit.tenant_id, upstream__name=visit.upstream, **where)
     return await visit.look_up(find, otherwise=None)
 

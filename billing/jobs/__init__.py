@@ -4,4 +4,5 @@ schedule  when a job is polled              observing  what a reply means, whoev
 looking   our own requests about a job      lines      a batch's lines, and the sum of their results
 poller    the loop that beat keeps going    shifts     one worker's turn at one upstream
 store     the poller's reads and writes     control    status, "poll now" and retention
+shown     jobs as users see them
 """

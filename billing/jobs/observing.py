@@ -14,7 +14,7 @@ from providers import endings
 from providers.adapters import ADAPTERS
 from providers.adapters.base import Adapter
 from providers.adapters.jobs import Handle, Observation, State
-from providers.outcomes import Outcome, Quote, Status
+from providers.outcomes import Cost, Outcome, Quote, Status
 from providers.prices import PriceList
 from providers.upstreams import Target
 
@@ -32,12 +32,12 @@ class Tracked(Struct, kw_only=True):
 
     @classmethod
     def of(cls, job: Job, target: Target, known: catalog.Catalog) -> Self:
-        quote = msgspec.convert(job.quote, Quote)
+        quote = msgspec.json.decode(job.quote, type=Quote)
         return cls(
             req_id=job.req_id,
             tenant_id=job.tenant_id,
             target=target,
-            handle=msgspec.convert(job.handle, Handle),
+            handle=msgspec.json.decode(job.handle, type=Handle),
             quote=quote,
             prices=known.pricing.prices.at(quote.stamp),
             attempts=job.attempts,
@@ -46,6 +46,10 @@ class Tracked(Struct, kw_only=True):
     @property
     def adapter(self) -> Adapter:
         return ADAPTERS[self.target.provider]
+
+    @property
+    def handle_text(self) -> str:
+        return msgspec.json.encode(self.handle).decode()
 
     @property
     def slow(self) -> bool:
@@ -105,6 +109,8 @@ def _priced(job: Tracked, seen: Observation) -> Outcome:
     outcome.work_began = outcome.work_began or not seen.never_ran
     if job.slow:
         outcome.floor = None  # the quote of a batch keeps only the sum of its lines
+    if seen.billed_lines == 0 and seen.state is State.SUCCEEDED:
+        outcome.cost = Cost(items=[])
     return outcome
 
 

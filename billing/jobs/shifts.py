@@ -5,7 +5,6 @@ from collections import Counter
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from django.db import transaction
 from django.db.models import Q
 from msgspec import Struct
@@ -65,6 +64,7 @@ class Shift:
         target = store.target_of(self.upstream_id, known)
         self.max_concurrent = max(1, int(schedule_for(target.poll).max_concurrent))
         with transaction.atomic():
+            leases.keep_to_indexes()
             polling = self._mine.select_for_update().first()
             facts = self._save(done, polling or UpstreamPolling(), now)
             rows = self._claim(polling, wanted, now) if polling else []
@@ -134,7 +134,7 @@ def _facts(job: Tracked, sighting: Sighting) -> list[Operation]:
 
 def _advance(row: Job, job: Tracked, seen: Observation, polling: UpstreamPolling, now: datetime) -> bool:
     """Move a job along its schedule. Returns whether the poll used an attempt."""
-    row.handle, row.last_error = msgspec.to_builtins(job.handle), error_of(job, seen) or row.last_error
+    row.handle, row.last_error = job.handle_text, error_of(job, seen) or row.last_error
     row.provider_state = clean(seen.raw_state) or row.provider_state
     if seen.state is State.UNKNOWN:
         row.unknown_states, row.last_unknown_state = row.unknown_states + 1, clean(seen.raw_state)
@@ -145,7 +145,8 @@ def _advance(row: Job, job: Tracked, seen: Observation, polling: UpstreamPolling
             polling.paused_until, polling.refused_since, polling.fault = None, None, ""
     else:
         row.refused_since, polling.refused_since = row.refused_since or now, polling.refused_since or now
-        refused_seconds = (now - min(row.refused_since, polling.refused_since)).total_seconds()
+        since = min(row.refused_since, max(polling.refused_since, row.submitted_at))
+        refused_seconds = (now - since).total_seconds()
         if refused_seconds < MAX_PAUSE_SECONDS:
             # The upstream backs off by its own record, so that one job's trouble does not hold up the rest.
             pause_seconds, asked = job.schedule.pause_seconds, seen.retry_after_seconds

@@ -123,7 +123,7 @@ def note_tenants_look(job: Tracked, sighting: Sighting) -> None:
     """Record a state that a tenant's request found first. It uses no attempt, and moves no schedule."""
     record = poll_record(job, sighting, JobPoll.By.TENANT, leases.now(), None)
     news = Job.objects.filter(pk=job.req_id).exclude(provider_state=record["provider_state"])
-    if news.update(provider_state=record["provider_state"], handle=msgspec.to_builtins(job.handle)):
+    if news.update(provider_state=record["provider_state"], handle=job.handle_text):
         JobPoll.objects.create(**record)
 
 

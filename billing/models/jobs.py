@@ -25,9 +25,11 @@ class Job(Leased):
     provider = models.TextField()
     endpoint = models.TextField()
     model = models.TextField()
+    kind = models.TextField(default="")  # of its id, such as batch or response
     job_id = models.TextField()  # the provider's
-    handle = models.JSONField()
-    quote = models.JSONField()
+    # JSON, kept as text: `jsonb` would refuse a NUL in a tenant's words, and the job would go unrecorded.
+    handle = models.TextField()
+    quote = models.TextField()
     manifest = models.TextField(default="")  # the sizes of a batch's lines, while they may still be needed
     hold = credits_field()
     submitted_at = models.DateTimeField()

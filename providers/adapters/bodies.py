@@ -2,7 +2,8 @@
 
 import json as strict_json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -123,26 +124,46 @@ class JsonHost(Adapter):
         return url, headers
 
 
+@contextmanager
+def form_parser(request: Request) -> Iterator[PushMultipartParser]:
+    kind, options = parse_options_header(request.headers.get("content-type", ""))
+    if kind != "multipart/form-data" or not options.get("boundary"):
+        raise BadRequest("This route takes multipart/form-data. Set Content-Type, with its boundary.")
+    try:
+        with PushMultipartParser(options["boundary"], max_segment_count=MAX_FORM_PARTS) as parser:
+            yield parser
+    except (MultipartError, UnicodeError) as error:
+        raise BadRequest(f"The multipart body cannot be read ({error}). Send it again, whole.") from None
+
+
+class Boundaries:
+    """A laxer parser would find a part, such as a second `model`, at any boundary that ours passed over."""
+
+    def __init__(self, request: Request) -> None:
+        _, options = parse_options_header(request.headers.get("content-type", ""))
+        self._line, self._tail, self._found = f"\n--{options.get('boundary')}".encode(), b"\n", 0
+
+    def feed(self, chunk: bytes) -> None:
+        overlap = len(self._line) - 1
+        self._found += (self._tail + chunk[:overlap]).count(self._line) + chunk.count(self._line)
+        self._tail = (self._tail + chunk[-overlap:])[-overlap:]
+
+    def check(self, parts: int) -> None:
+        if self._found > parts + 1:
+            raise BadRequest("The multipart boundary also occurs inside a part. Choose another boundary.")
+
+
 class Form:
     """A multipart body: its text fields, and the size of each file. Files are never kept."""
 
     def __init__(self, request: Request) -> None:
         self.fields: dict[str, list[str]] = {}
         self.file_bytes: dict[str, list[int]] = {}
-        kind, options = parse_options_header(request.headers.get("content-type", ""))
-        if kind != "multipart/form-data" or not options.get("boundary"):
-            raise BadRequest("This route takes multipart/form-data. Set Content-Type, with its boundary.")
-        try:
-            with PushMultipartParser(options["boundary"], max_segment_count=MAX_FORM_PARTS) as parser:
-                self._read(parser.parse(request.body))
-        except (MultipartError, UnicodeError) as error:
-            raise BadRequest(f"The multipart body cannot be read ({error}). Send it again, whole.") from None
-        # A laxer parser would find a part, such as a second `model`, at any boundary that ours passed over.
-        parts = sum(map(len, self.fields.values())) + sum(map(len, self.file_bytes.values()))
-        if request.body.count(f"\n--{options['boundary']}".encode()) > parts + 1 - request.body.startswith(
-            b"--"
-        ):
-            raise BadRequest("The multipart boundary also occurs inside a part. Choose another boundary.")
+        with form_parser(request) as parser:
+            self._read(parser.parse(request.body))
+        boundaries = Boundaries(request)
+        boundaries.feed(request.body)
+        boundaries.check(parts=sum(map(len, (*self.fields.values(), *self.file_bytes.values()))))
 
     def _read(self, events: Iterable[Any]) -> None:
         for event in events:

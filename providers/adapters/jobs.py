@@ -134,6 +134,7 @@ class Listing(Struct, frozen=True):
     mend: Callable[[dict[str, Any]], None] | None = None
     # The query for the page after this unfiltered one, if there is one. It is asked for while none is left.
     next_query: Callable[[dict[str, Any]], str | None] | None = None
+    made: Callable[[dict[str, Any]], list[Ref]] | None = None  # the ids that a listed job has created
 
 
 class Contents(Protocol):

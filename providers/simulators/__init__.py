@@ -1,9 +1,9 @@
 """Stand-in providers for the demo, the drill and the tests, by provider name."""
 
 from providers.simulators import openai
-from providers.simulators.anthropic import AnthropicSimulator
 from providers.simulators.assemblyai import AssemblyAISimulator
 from providers.simulators.base import Simulator
+from providers.simulators.batches import AnthropicJobsSimulator, OpenAIJobsSimulator
 from providers.simulators.black_forest_labs import BlackForestLabsSimulator
 from providers.simulators.dataforseo import DataForSEOSimulator
 from providers.simulators.fal_ai import FalSimulator
@@ -16,8 +16,8 @@ from providers.simulators.stability import StabilitySimulator
 SIMULATORS: dict[str, type[Simulator]] = {
     simulator.provider: simulator
     for simulator in (
-        openai.OpenAISimulator,
-        AnthropicSimulator,
+        OpenAIJobsSimulator,
+        AnthropicJobsSimulator,
         GeminiSimulator,
         openai.AzureSimulator,
         openai.GroqSimulator,

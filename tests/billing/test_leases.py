@@ -17,7 +17,7 @@ def now(database):
 
 
 def wait(tenant_id, count, due_at, upstream_id=1):
-    about = {"upstream_id": upstream_id, "handle": {}, "quote": {}, "hold": 0, "submitted_at": due_at}
+    about = {"upstream_id": upstream_id, "hold": 0, "submitted_at": due_at}
     first = Job.objects.count()
     Job.objects.bulk_create(
         Job(
@@ -90,6 +90,7 @@ def test_a_claim_goes_round_rows_that_another_is_claiming(now):
 
 @pytest.mark.parametrize("analyzed", [False, True])
 def test_a_claim_reads_no_more_rows_when_thousands_wait(now, analyzed):
+    connection.cursor().execute("TRUNCATE billing_job")  # or the dead rows of other tests would count
     wait(1, 3000, now - 2 * MINUTE)
     wait(2, 3, now - MINUTE)
     with transaction.atomic(), connection.cursor() as cursor:

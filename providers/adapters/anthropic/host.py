@@ -1,5 +1,6 @@
 from msgspec import json
 
+from providers.adapters.anthropic import batches
 from providers.adapters.anthropic.requests import plan_message
 from providers.adapters.base import Adapter, Plan, Request, Route
 from providers.adapters.bodies import JsonHost
@@ -48,7 +49,9 @@ class Anthropic(JsonHost):
         ),
         free("GET", "/v1/models", "models"),
         free("GET", "/v1/models/{id}", "models.get"),
+        *batches.ROUTES,
     ]
+    jobs = {batches.KIND: batches.JOB}
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")

@@ -6,6 +6,7 @@ from msgspec import json
 
 from providers.adapters.base import Adapter
 from providers.adapters.bodies import JsonHost
+from providers.adapters.openai import background, batches, files
 from providers.adapters.openai.routes import Routes
 from providers.adapters.openai.usage import Dialect, openrouter_cost, xai_cost
 from providers.adapters.replies import errors_like
@@ -20,9 +21,11 @@ class OpenAI(JsonHost):
     credential_errors = errors_like("invalid_api_key", "account_deactivated", "ip_not_authorized")
     _v1 = Routes("/v1")
     routes = [
-        *(_v1.chat() + _v1.responses() + _v1.stored_responses() + _v1.embeddings()),
+        *(_v1.chat() + background.with_background(_v1.stored_responses()) + _v1.embeddings()),
         *(_v1.images() + _v1.audio() + _v1.moderations() + _v1.models()),
+        *(files.ROUTES + batches.ROUTES),
     ]
+    jobs = {background.KIND: background.JOB, batches.KIND: batches.JOB}
 
 
 class Azure(JsonHost):

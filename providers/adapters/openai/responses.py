@@ -146,19 +146,23 @@ def _is_looked_up(item: Part | Item, has_content: object) -> bool:
 
 
 def _amend_tool_fees(plan: Plan, tools: list[Tool]) -> None:
-    context = next((tool.search_context_size for tool in tools if tool.search_context_size), None)
-    named = {ref for ref in plan.refs if ref.kind == "container"}
-
-    def change(reading: Reading) -> None:
-        for usage in reading.usage[:1]:
-            if context and units.WEB_SEARCHES in usage.units:
-                usage.modifiers[units.SEARCH_CONTEXT] = context
-            # A container that the request names was paid for when it started.
-            started = usage.units.pop(units.CODE_SESSIONS, 0) - len(named.intersection(reading.created))
-            usage.units |= units_of({units.CODE_SESSIONS: max(0, int(started))})
-
+    context, named = search_context(tools), {ref for ref in plan.refs if ref.kind == "container"}
     if context or named:
-        amend(plan, change)
+        amend(plan, partial(adjust_tool_fees, context, named))
+
+
+def search_context(tools: list[Tool]) -> str | None:
+    return next((tool.search_context_size for tool in tools if tool.search_context_size), None)
+
+
+def adjust_tool_fees(context: str | None, named: set[Ref], reading: Reading) -> None:
+    """Apply what only the request shows: the size of its searches, and the containers that it names."""
+    for usage in reading.usage[:1]:
+        if context and units.WEB_SEARCHES in usage.units:
+            usage.modifiers[units.SEARCH_CONTEXT] = context
+        # A container that the request names was paid for when it started.
+        started = usage.units.pop(units.CODE_SESSIONS, 0) - len(named.intersection(reading.created))
+        usage.units |= units_of({units.CODE_SESSIONS: max(0, int(started))})
 
 
 def read_response(dialect: Dialect, body: bytes, reading: Reading) -> None:
