@@ -57,7 +57,7 @@ async def _own_what_jobs_made(
     made = {req_ids[item["id"]]: refs for item in items if listing.made and (refs := listing.made(item))}
     if made:
         unread = Job.objects.filter(pk__in=made, basis__in=("", Basis.FLOOR)).values_list("pk", flat=True)
-        for req_id in await visit.look_up(lambda: list(unread), otherwise=[]):
+        for req_id in await visit.look_up(lambda: list(unread), otherwise=list[str]()):
             await visit.writer.record(
                 Own(tenant_id=visit.tenant_id, req_id=req_id, upstream=visit.upstream, refs=made[req_id])
             )

@@ -163,7 +163,7 @@ class Form:
             self._read(parser.parse(request.body))
         boundaries = Boundaries(request)
         boundaries.feed(request.body)
-        boundaries.check(parts=sum(map(len, (*self.fields.values(), *self.file_bytes.values()))))
+        boundaries.check(parts=sum(map(len, self.fields.values())) + sum(map(len, self.file_bytes.values())))
 
     def _read(self, events: Iterable[Any]) -> None:
         for event in events:

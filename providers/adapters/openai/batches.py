@@ -11,7 +11,7 @@ from providers.adapters.base import BadRequest, Plan, Request, Route
 from providers.adapters.bodies import read_object
 from providers.adapters.counts import ABSENT
 from providers.adapters.jobs import Action, Fetch, Handle, JobKind, JobUse, Observation, Result, State
-from providers.adapters.media import acknowledged, identified, job_route
+from providers.adapters.media import by_id, job_route
 from providers.adapters.observers import Reply, whole
 from providers.adapters.openai.chat import read_chat
 from providers.adapters.openai.embeddings import read_embeddings
@@ -89,13 +89,8 @@ def _plan_submit(request: Request, fields: dict[str, str], target: Target) -> Pl
     if asked.endpoint not in _READERS:
         raise BadRequest(f"That `endpoint` cannot be metered in a batch. Use one of: {', '.join(_READERS)}.")
     handle, file = Handle(kind=KIND, facts={"endpoint": asked.endpoint}), Ref("file", asked.input_file_id)
-    job = JobUse(Action.SUBMIT, handle, whole(_read_submit), lines_in=file)
+    job = JobUse(Action.SUBMIT, handle, whole(by_id("id", _read)), lines_in=file)
     return Plan(body=request.body, reader=partial(job.observe, handle), refs=[file], job=job)
-
-
-def _read_submit(handle: Handle, reply: Reply) -> Observation | None:
-    named = identified(handle, reply.json.get("id")) if reply.ok else None
-    return named and acknowledged(named, _read(named, reply))
 
 
 def _read(handle: Handle, reply: Reply) -> Observation | None:
@@ -166,7 +161,7 @@ def _read_result(read: Read, text_of_line: bytes) -> Result:
 
 def _read_failure(text_of_line: bytes) -> Result | None:
     line = decode(text_of_line, _RESULT)
-    return line and Result(text(line.custom_id), None)
+    return Result(text(line.custom_id), None) if line else None
 
 
 JOB = JobKind(lambda handle: Fetch(Request("GET", f"/v1/batches/{handle.id}"), whole(_read)), slow=True)

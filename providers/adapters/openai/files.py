@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, json, structs
 from multipart import MultipartSegment
 
-from providers.adapters.base import BadRequest, Plan, Request, Route
+from providers.adapters.base import BadRequest, Plan, Request
 from providers.adapters.batches import MAX_LINE_BYTES, LineSplitter, at_line, paged_list
 from providers.adapters.bodies import Boundaries, form_parser, read_object
 from providers.adapters.jobs import Line, Upload
@@ -106,14 +106,9 @@ class UploadedForm:
                         yield part, bytes(event)
 
 
-def _upload() -> Route:
-    plan = upload_route("", "file", lambda file: [file.get("id")]).plan
-    upload = Upload(MAX_UPLOAD_BYTES, UploadedForm)
-    return Route(method="POST", path="/v1/files", endpoint="files", plan=plan, metered=False, upload=upload)
-
-
+_UPLOAD = upload_route("/v1/files", "file", lambda file: [file.get("id")], MAX_UPLOAD_BYTES)
 ROUTES = [
-    _upload(),
+    structs.replace(_UPLOAD, upload=Upload(MAX_UPLOAD_BYTES, UploadedForm)),
     paged_list("/v1/files", "file", "after"),
     free("GET", "/v1/files/{id}", "files.get", owned="file"),
     free("GET", "/v1/files/{id}/content", "files.content", owned="file"),
