@@ -10,6 +10,7 @@ from functools import lru_cache
 from django.db import connection
 from django.utils import timezone
 
+from billing import catalog
 from billing.book import Reason, Refused
 from billing.book.limits import invalid_key
 from billing.text import clean
@@ -28,9 +29,9 @@ class Bearer:
                 Reason.INVALID_KEY, "Send a Tollbook key in the header Authorization: Bearer <key>."
             )
         with connection.cursor() as cursor:
-            cursor.execute("SELECT access FROM billing_catalogversion")
-            (self._version,) = cursor.fetchone()
-        key = _key(self._version, digest(secret.strip()))
+            cursor.execute("SELECT access, pricing FROM billing_catalogversion")
+            self._version = catalog.Version(*cursor.fetchone())
+        key = _key(self._version.access, digest(secret.strip()))
         if key is None:
             raise invalid_key()
         if key.expires_at and key.expires_at <= timezone.now():
@@ -40,6 +41,10 @@ class Bearer:
         self.key, self.scopes = key, granted(key.scopes)
         self.is_operator = key.tenant_id is None and Scope.OPERATOR in self.scopes
 
+    @property
+    def catalog(self) -> catalog.Catalog:
+        return catalog.at(self._version)
+
     def require(self, scope: Scope) -> None:
         if scope is Scope.OPERATOR and not self.is_operator:
             raise Refused(Reason.SCOPE_NOT_ALLOWED, "Only the operator may do this. Use an operator key.")
@@ -48,7 +53,7 @@ class Bearer:
 
     def tenant(self, slug: str) -> Tenant:
         """Another's tenant looks like none at all."""
-        tenant = _tenant(self._version, clean(slug))
+        tenant = _tenant(self._version.access, clean(slug))
         if tenant is None or not (self.is_operator or tenant.pk == self.key.tenant_id):
             raise Refused(Reason.NOT_FOUND, "This key knows no such tenant. Check the slug.")
         return tenant

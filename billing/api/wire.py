@@ -1,7 +1,7 @@
 """JSON in and out. No number passes through a float."""
 
 import json
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import IO, Any
 
@@ -10,6 +10,7 @@ from rest_framework import negotiation, parsers, renderers
 
 from billing.book import Reason, Refused
 from billing.money import plain
+from billing.reports import timestamp
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
@@ -40,7 +41,7 @@ def _spell(value: Any) -> Any:
         case Decimal():
             return plain(value)
         case datetime():
-            return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            return timestamp(value)
         case date():
             return value.isoformat()
         case msgspec.Struct():

@@ -9,6 +9,8 @@ from billing.models import AuditEvent, Budget
 from billing.services.editing import assign, check_amount, edit, invalid, locked
 from tenants.models import ApiKey, Tenant
 
+NO_SUCH_KEY = "This tenant has no such key. Give the id of one of its keys."
+
 
 @transaction.atomic
 def create_budget(
@@ -22,7 +24,7 @@ def create_budget(
     by_operator: bool,
 ) -> Budget:
     if key and key.tenant_id != tenant.pk:
-        raise invalid("key", "This tenant has no such key. Give the id of one of its keys.")
+        raise invalid("key", NO_SUCH_KEY)
     budget = Budget(tenant=tenant, key=key, set_by_operator=by_operator)
     terms = {"credits": check_amount("credits", credits, zero=True), "period": period, "user": user}
     assign(budget, terms, terms)
