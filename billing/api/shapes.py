@@ -162,13 +162,14 @@ class Replay(Serializer):
     cost_usd = Usd(allow_null=True)
     old_margin_usd = Usd(allow_null=True)
     new_margin_usd = Usd(allow_null=True)
-    available = Credits()
+    available = Credits(allow_null=True)
     old_days_left = Credits(allow_null=True)
     new_days_left = Credits(allow_null=True)
     runs_out_sooner = BooleanField()
 
 
 class Rehearsal(Serializer):
+    since = Moment(allow_null=True)
     tenants = Replay(many=True)
     total = Replay()
     valuation = CharField(help_text="How credits were valued in dollars.")
