@@ -1,5 +1,6 @@
 """Usage objects as providers send them: with fields that we have never seen, and numbers that cannot be."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -93,7 +94,7 @@ def amount(value: Any, most: int = MAX_COUNT) -> Decimal | None:
         return None
 
 
-def units_of(quantities: dict[str, int | None]) -> dict[str, Decimal]:
+def units_of(quantities: Mapping[str, int | None]) -> dict[str, Decimal]:
     return {unit: Decimal(quantity) for unit, quantity in quantities.items() if quantity}
 
 
