@@ -11,8 +11,8 @@ START, END = "<!-- Written by `python -m scripts.provider_table`. -->\n", "<!-- 
 
 # The endpoints that the tests try with more than a simulator.
 RECORDED = {
-    "openai": "chat responses responses.compact embeddings images transcriptions",
-    "anthropic": "messages",
+    "openai": "chat responses responses.compact embeddings images transcriptions batches",
+    "anthropic": "messages batches",
     "gemini": "generate_content embeddings chat",
     "azure": "chat",
     "groq": "chat",
@@ -23,13 +23,20 @@ RECORDED = {
     "replicate": "predictions",
 }
 OFFICIAL_SDK = {
-    "openai": "chat responses responses.compact embeddings images images.edits speech transcriptions",
-    "anthropic": "messages",
+    "openai": "chat responses responses.compact embeddings images images.edits speech transcriptions batches",
+    "anthropic": "messages batches",
     "gemini": "generate_content",
     "azure": "chat responses",
     "groq": "chat",
     "mistral": "chat",
     "openrouter": "chat",
+    "replicate": "predictions",
+    "fal_ai": "queue",
+    "black_forest_labs": "generate",
+    "runwayml": "image_to_video",
+    "assemblyai": "transcript",
+    "soniox": "transcriptions",
+    "dataforseo": "task_post",
 }
 
 

@@ -20,7 +20,9 @@ def test_the_table_claims_recordings_for_just_the_metered_endpoints_that_have_th
     for recording in RECORDINGS.values():
         adapter = ADAPTERS.get(recording["provider"])
         found = adapter and adapter.match(recording["method"], recording["path"].partition("?")[0])
-        if found and found[0].metered:
-            recorded[adapter.name].add(found[0].endpoint)
+        if found:
+            # A poll, such as `batches.get`, carries the usage of the endpoint that it is named after.
+            names = {found[0].endpoint, found[0].endpoint.partition(".")[0]}
+            recorded[adapter.name] |= names & {route.endpoint for route in adapter.routes if route.metered}
 
     assert recorded == {provider: set(endpoints.split()) for provider, endpoints in RECORDED.items()}

@@ -111,7 +111,8 @@ def test_an_sdk_is_billed_what_the_provider_bills_and_shows_our_refusals(
     assert [row.cost_usd for row in rows_of(tenant)] == [billed.usd for billed in simulator.bill]
     assert (account_of(tenant).held, problems(tenant)) == (0, [])
     assert key not in str(simulator.received)
-    assert {row.endpoint for row in rows_of(tenant)} == set(OFFICIAL_SDK[provider].split()) - OPENAIS_OTHERS
+    claimed = set(OFFICIAL_SDK[provider].split()) - OPENAIS_OTHERS - {"batches"}  # tried among the jobs
+    assert {row.endpoint for row in rows_of(tenant)} == claimed
     simulator.received.clear()
     with pytest.raises(Exception, match="Add credits"):
         next(SDKS[provider](url, key_for(TenantFactory())))
