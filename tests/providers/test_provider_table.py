@@ -18,11 +18,11 @@ def test_the_provider_table_is_current():
 def test_the_table_claims_recordings_for_just_the_metered_endpoints_that_have_them():
     recorded = defaultdict(set)
     for recording in RECORDINGS.values():
-        adapter = ADAPTERS.get(recording["provider"])
-        found = adapter and adapter.match(recording["method"], recording["path"].partition("?")[0])
-        if found:
-            # A poll, such as `batches.get`, carries the usage of the endpoint that it is named after.
-            names = {found[0].endpoint, found[0].endpoint.partition(".")[0]}
-            recorded[adapter.name] |= names & {route.endpoint for route in adapter.routes if route.metered}
+        adapter = ADAPTERS[recording["provider"]]
+        path = recording["path"].partition("?")[0]
+        # A job's usage comes in its poll, whose path is that of its submit and an id.
+        found = adapter.match("POST", path if recording["method"] == "POST" else path.rpartition("/")[0])
+        if found and found[0].metered:
+            recorded[adapter.name].add(found[0].endpoint)
 
     assert recorded == {provider: set(endpoints.split()) for provider, endpoints in RECORDED.items()}
