@@ -22,6 +22,8 @@ EXTRAS_WITHOUT_COST = frozenset(
         "allowance",
         "rolled_over",
         "rolled_until",
+        "billed_lines",
+        "unreadable_lines",
     ]
 )
 _DOLLARS = re.compile(r"(?:\$|\bUSD) ?-?\d[\d,.]*|(?<![\d,.])\d[\d,.]* ?(?:USD|dollars?)\b", re.IGNORECASE)
