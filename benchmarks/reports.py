@@ -80,6 +80,33 @@ def operator_figures() -> dict[str, Callable[[], object]]:
     }
 
 
+def calls_a_second(tenant: Any) -> float:
+    """Through the book alone, where a long ledger would show most."""
+    from billing import book
+    from billing.ids import new_id
+    from providers.outcomes import Cost, Item, Outcome, PriceStamp, Quote, Status
+
+    usd = Decimal("0.0001")
+    quote = Quote(hold_usd=usd, estimate_usd=usd, stamp=PriceStamp("", 0, tenant.created_at))
+    outcome = Outcome(status=Status.SUCCEEDED, cost=Cost(items=[Item("reported_cost", Decimal(1), usd)]))
+    began = time.perf_counter()
+    for _ in range(20):
+        ids = [{"tenant_id": tenant.pk, "req_id": new_id()} for _ in range(50)]
+        book.apply([book.Reserve(caller=book.Caller(), quote=quote, **call) for call in ids])
+        book.apply([book.Settle(outcome=outcome, **call) for call in ids])
+    return 1000 / (time.perf_counter() - began)
+
+
+def time_calls(large: Any, rows: int) -> None:
+    from benchmarks.seed import seed_tenants
+
+    (empty,) = seed_tenants(1, 10, prefix="empty")
+    turns = [(calls_a_second(empty), calls_a_second(large)) for _ in range(9)]
+    on_empty, on_large = map(statistics.median, zip(*turns, strict=True))
+    figure = f"{on_large:,.0f}/s after {rows:,} rows, {on_empty:,.0f}/s after none"
+    report("calls through the book", figure, "within 10%", on_large >= 0.9 * on_empty)
+
+
 def time_exports(tenant: Any) -> None:
     from billing.reports import Filters, exports, pages
 
@@ -111,7 +138,7 @@ def run(rows: int, tenants: int) -> None:
     from billing.reports import rollups
 
     (small,) = seed_tenants(1, SMALL_ROWS, prefix="small")
-    alone_ms = milliseconds(rollups.tick)
+    alone_ms = milliseconds(rollups.tick, times=200)
     (large,) = seed_tenants(1, rows, prefix="large")
     seed_tenants(tenants, 100)
 
@@ -122,9 +149,10 @@ def run(rows: int, tenants: int) -> None:
     for name, figures in operator_figures().items():
         taken_ms = milliseconds(figures, times=5)
         report(name, f"{taken_ms:.0f} ms with {tenants:,} more tenants", f"{PAGE_MS} ms", taken_ms <= PAGE_MS)
-    many_ms = milliseconds(rollups.tick)
+    many_ms = milliseconds(rollups.tick, times=200)
     figure = f"{many_ms:.2f} ms with {tenants:,} more tenants, {alone_ms:.2f} ms with one"
     report("an idle rollup tick", figure, "no slower", many_ms <= GROWTH * alone_ms)
+    time_calls(large, rows)
     time_exports(large)
     time_top(large.slug)
     time_top(large.slug, "--no-percentiles")
@@ -133,7 +161,12 @@ def run(rows: int, tenants: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--rows", type=int, default=1_000_000, help="in the large ledger")
+    parser.add_argument(
+        "--rows",
+        type=int,
+        default=1_000_000,
+        help="in the large ledger; ten million take about ten minutes to seed",
+    )
     parser.add_argument("--tenants", type=int, default=1000)
     options = parser.parse_args()
     with scratch() as folder, up(folder):

@@ -26,7 +26,12 @@ def round_usd(usd: Decimal) -> Decimal:
 
 def plain(amount: Decimal) -> str:
     """An amount as it is written in JSON and messages: no exponent and no trailing zeros."""
-    return format(amount.normalize() + 0, "f")
+    if not amount:
+        return "0"
+    text = str(amount)
+    if "E" in text:
+        text = format(amount, "f")
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def credits_field(**options: Any) -> Any:

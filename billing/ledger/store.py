@@ -4,9 +4,9 @@ Every query names its schema, so connections stay on `public`, nothing depends o
 transaction pooler is safe. Callers get lists and pages, never a lazy queryset.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from django.core.exceptions import EmptyResultSet
@@ -19,6 +19,8 @@ from billing.ledger.rows import Row
 
 TEMPLATE_SCHEMA = "ledger_template"  # migrated like a tenant's, and copied to make a new one
 EVERY_ROW = Q()
+
+T = TypeVar("T")
 
 _decode_rows = msgspec.json.Decoder(list[Row]).decode
 
@@ -57,11 +59,26 @@ def rows(
 
 def select(tenant_id: int, condition: str, *, limit: int, newest_first: bool = False) -> list[Row]:
     """Like `rows`, for a condition in SQL with its values already quoted. It may call the table `entry`."""
-    order = "DESC" if newest_first else "ASC"
-    page = f"SELECT * FROM {table(tenant_id)} entry WHERE {condition} ORDER BY seq {order} LIMIT {limit:d}"
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT coalesce(json_agg(page), '[]')::text FROM ({page}) page")
+        cursor.execute(_page(tenant_id, condition, limit, "DESC" if newest_first else "ASC"))
         return _decode_rows(cursor.fetchone()[0])
+
+
+def stream(tenant_id: int, condition: str, size: int, work: Callable[[list[Row]], T]) -> Iterator[T]:
+    """Some work's result for each page, oldest first. The server reads the next page while the work runs."""
+    page = select(tenant_id, condition, limit=size)
+    while page:
+        with connection.cursor() as cursor:
+            with connection.wrap_database_errors, connection.connection.pipeline():
+                cursor.execute(_page(tenant_id, f"seq > {page[-1].seq} AND {condition}", size, "ASC"))
+                result = work(page)
+            page = _decode_rows(cursor.fetchone()[0])
+        yield result
+
+
+def _page(tenant_id: int, condition: str, limit: int, order: str) -> str:
+    page = f"SELECT * FROM {table(tenant_id)} entry WHERE {condition} ORDER BY seq {order} LIMIT {limit:d}"
+    return f"SELECT coalesce(json_agg(page), '[]')::text FROM ({page}) page"
 
 
 def pages(tenant_id: int, where: Q = EVERY_ROW, *, after: int = 0, size: int = 5000) -> Iterator[list[Row]]:

@@ -39,8 +39,33 @@ ALTER TABLE billing_reservation SET (
 );
 """
 
+# A report reads one grain of the rollups. A partition keeps each grain's together on disk, and lets it have
+# only the indexes that it needs. The spare room in each page is for updates that touch no index.
+BY_VALUE = ["(tenant_id, value, started_at)"]
+GRAINS = {
+    "all": ["(started_at)"],
+    "all_details": ["(started_at)", "(started_at) WHERE unpriced_reason IS NOT NULL"],
+    **dict.fromkeys(["user", "user_details", "user_weeks", "tag", "tag_details", "tag_weeks"], BY_VALUE),
+    **dict.fromkeys(["key", "key_details"], BY_VALUE),
+    **dict.fromkeys(["unit", "unit_details"], ()),
+}
+ROLLUPS = """
+ALTER TABLE billing_rollup RENAME TO unpartitioned;
+CREATE TABLE billing_rollup (LIKE unpartitioned) PARTITION BY LIST (grain);
+DROP TABLE unpartitioned;
+ALTER TABLE billing_rollup ADD PRIMARY KEY (tenant_id, started_at, digest, grain);
+""" + "".join(
+    f"CREATE TABLE billing_rollup_{grain} PARTITION OF billing_rollup FOR VALUES IN ('{grain}') WITH (fillfactor = 90);"
+    + "".join(f"CREATE INDEX ON billing_rollup_{grain} {index};" for index in indexes)
+    for grain, indexes in GRAINS.items()
+)
+
 
 class Migration(migrations.Migration):
     dependencies = [("billing", "0001_initial"), ("providers", "0001_initial"), ("tenants", "0001_initial")]
 
-    operations = [migrations.RunSQL([VERSIONS]), migrations.RunSQL([STORAGE])]
+    operations = [
+        migrations.RunSQL([VERSIONS]),
+        migrations.RunSQL([STORAGE]),
+        migrations.RunSQL([ROLLUPS]),
+    ]

@@ -1,7 +1,7 @@
 """Sums over the ledger, kept by `billing.reports.rollups`. They can be deleted and worked out again."""
 
 from django.db import models
-from django.db.models import BigIntegerField, Q, TextField
+from django.db.models import BigIntegerField, TextField
 
 from billing.money import credits_field, usd_field
 from tenants.models import Tenant
@@ -25,10 +25,12 @@ class Rollup(models.Model):
     """The sum of the facts that share a stretch of time and some dimensions. `reports.fold` names the columns.
 
     A stretch ends at every midnight, both in UTC and in the tenant's time zone, so either's days add up.
+    A weekly one ends only at Monday's.
+    The table is partitioned by grain, and the migration that does so gives each partition its indexes.
     """
 
-    pk = models.CompositePrimaryKey("grain", "tenant_id", "started_at", "digest")
-    grain = TextField(db_collation="C")  # a facet or "all", then "+" if the details are kept apart too
+    pk = models.CompositePrimaryKey("tenant_id", "started_at", "digest", "grain")
+    grain = TextField(db_collation="C")  # a facet or "all", alone or with "_details" or "_weeks"
     tenant = models.ForeignKey(
         Tenant, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
     )
@@ -74,15 +76,3 @@ class Rollup(models.Model):
     first_seq = BigIntegerField()
     last_seq = BigIntegerField()
     seqs = TextField(null=True)  # all of them, with commas, while they are few
-
-    class Meta:
-        indexes = [
-            models.Index(
-                name="rollup_value", fields=["tenant", "grain", "value", "started_at"], condition=~Q(value="")
-            ),
-            models.Index(
-                name="rollup_unpriced",
-                fields=["started_at"],
-                condition=Q(grain="all+", unpriced_reason__isnull=False),
-            ),
-        ]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -43,13 +44,11 @@ def ledger(
         yield _csv([[*shown, *parts]])
     for owner in [tenant] if tenant else Tenant.objects.all():
         reached = 0
-        for rows in ledger_batches(owner, filters):
-            records = [row_json(row, sees_cost) for row in rows]
-            for record in [] if tenant else records:
-                record["tenant"] = owner.slug
-            yield _csv(map(_flat, records)) if format == "csv" else _encoder.encode_lines(records)
-            progress(rows[-1].seq - reached)
-            reached = rows[-1].seq
+        write = partial(_write_rows, format, sees_cost, "" if tenant else owner.slug)
+        for chunk, seq in ledger_batches(owner, filters, write):
+            yield chunk
+            progress(seq - reached)
+            reached = seq
 
 
 def usage(report: Usage, format: str, sees_cost: bool) -> Iterator[bytes]:
@@ -70,6 +69,14 @@ def table(records: Iterable[Mapping[str, Any]], format: str, names: Sequence[str
         batch = list(islice(records, BATCH_ROWS))
 
 
+def _write_rows(format: str, sees_cost: bool, slug: str, rows: list[Row]) -> tuple[bytes, int]:
+    # One record at a time: a batch of them would keep the garbage collector busy.
+    records = (row_json(row, sees_cost) for row in rows)
+    if slug:
+        records = (record | {"tenant": slug} for record in records)
+    return _csv(map(_flat, records)) if format == "csv" else _encoder.encode_lines(records), rows[-1].seq
+
+
 def _column(part: str, name: str) -> str:
     return name if name.endswith("_tokens") or name.startswith("credits") else f"{part}_{name}"
 
@@ -86,11 +93,19 @@ def _csv(lines: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     # Text is always quoted, because some spreadsheets also split a line at semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([cell and _safe(cell) for cell in line] for line in lines)
+    writer.writerows(
+        [
+            _safe(cell)
+            if cell and (cell[0] in _SUSPECT_STARTS if type(cell) is str else type(cell) is not int)
+            else cell
+            for cell in line
+        ]
+        for line in lines
+    )
     return text.getvalue().encode()
 
 
 def _safe(cell: Any) -> Any:
     if isinstance(cell, str):
-        return f"'{cell}" if cell[0] in _SUSPECT_STARTS and _FORMULA(cell) else cell
-    return _encoder.encode(cell).decode() if isinstance(cell, dict | list) else cell
+        return f"'{cell}" if _FORMULA(cell) else cell
+    return _encoder.encode(cell).decode() if isinstance(cell, (dict, list)) else cell

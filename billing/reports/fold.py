@@ -71,6 +71,8 @@ FACETS = {
         "CROSS JOIN LATERAL jsonb_array_elements(items) item",
     ),
 }
+# Ranking thousands of values over a month would read too many daily rollups, so these have weekly ones too.
+WEEKLY_FACETS = ("user", "tag")
 
 # The only rows with unpriced facts. They are few, and have an index of their own.
 UNUSUAL = "(unpriced_reason IS NOT NULL OR supersedes IS NOT NULL)"

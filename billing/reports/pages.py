@@ -1,6 +1,7 @@
 """The rows behind a total, a page at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -14,7 +15,9 @@ from tenants.models import Tenant
 
 LAST_SEQ = 2**63 - 1
 NEARBY_ROWS = 2000  # a common value fills its page from these, with no need to ask where else it is
-BATCH_ROWS = 2000
+BATCH_ROWS = 500
+
+T = TypeVar("T")
 
 
 class Page(Struct):
@@ -49,17 +52,12 @@ def ledger_page(tenant: Tenant, filters: Filters, before: int | None = None, lim
     return Page(rows[:limit], rows[limit - 1].seq if len(rows) > limit else None)
 
 
-def ledger_batches(tenant: Tenant, filters: Filters) -> Iterator[list[Row]]:
-    """All matching rows that are booked by now, oldest first, in flat memory."""
-    matches = _condition(tenant.pk, filters)
+def ledger_batches(tenant: Tenant, filters: Filters, work: Callable[[list[Row]], T]) -> Iterator[T]:
+    """Some work's result for each batch of the matching rows that are booked by now, oldest first."""
     place = _place(tenant.pk, filters)
     ends = [*place.seqs[:1], *place.seqs[-1:], *(seq for span in place.ranges for seq in span)]
-    after, last = min(ends, default=1) - 1, max(ends, default=0)
-    while rows := ledger.select(
-        tenant.pk, f"seq > {after} AND seq <= {last} AND {matches}", limit=BATCH_ROWS
-    ):
-        after = rows[-1].seq
-        yield rows
+    within = f"seq BETWEEN {min(ends, default=1)} AND {max(ends, default=0)}"
+    return ledger.stream(tenant.pk, f"{within} AND {_condition(tenant.pk, filters)}", BATCH_ROWS, work)
 
 
 def _place(tenant_id: int, filters: Filters) -> Whereabouts:

@@ -21,8 +21,14 @@ ROWS_AT_ONCE = 10_000  # an old snapshot would keep the dead versions of busy ac
 FEW_FACTS = 100  # up to this many, a rollup lists its rows
 ROLLER_LOCK = 0x726F6C6C
 
+_DETAILS = ", ".join(fold.DETAILS)
 _KEY = ("grain", "tenant_id", "started_at", "digest")
 _COLUMNS = (*_KEY, "value", *fold.DETAILS, *fold.MEASURES, "facts", "first_seq", "last_seq", "seqs")
+# The planner expects a hundred tags and items in each row, and so would sort where hashing is far cheaper.
+_SETTINGS = """
+    SET LOCAL enable_sort = off; SET LOCAL work_mem = '64MB';
+    SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off
+"""
 
 _idle_at_changes = 0
 
@@ -85,10 +91,11 @@ class RollupsAgree:
         stretch = Stretch(self.tenant_id, mark.time_zone, 0, mark.seq)
         kept, fresh = (_comparable(side) for side in ("kept", "fresh"))
         with connection.cursor() as cursor:
+            cursor.execute(_SETTINGS)
             cursor.execute(
                 f"""
                 SELECT count(*), min(started_at) FROM ({_rollups([stretch])}) fresh
-                FULL JOIN (SELECT * FROM billing_rollup WHERE {_all_of(self.tenant_id)}) kept USING ({", ".join(_KEY)})
+                FULL JOIN (SELECT * FROM billing_rollup WHERE tenant_id = {self.tenant_id:d}) kept USING ({", ".join(_KEY)})
                 WHERE {kept} IS DISTINCT FROM {fresh}
                 """
             )
@@ -156,9 +163,7 @@ def _roll(stretches: Sequence[Stretch]) -> None:
         cursor.execute(
             f"""
             SET LOCAL synchronous_commit = off;  -- what a crash loses is rolled up again
-            SET LOCAL work_mem = '64MB';
-            SET LOCAL max_parallel_workers_per_gather = 0;
-            SET LOCAL jit = off;
+            {_SETTINGS};
 
             INSERT INTO billing_rollup AS r ({", ".join(_COLUMNS)}) {_rollups(stretches)}
             ON CONFLICT ({", ".join(_KEY)}) DO UPDATE SET {", ".join(added)},
@@ -185,53 +190,50 @@ def _rollups(stretches: Sequence[Stretch]) -> str:
     """Every grain's rollups of some rows. The rows are first summed finely, so most are handled only once."""
     facts = fold.facts((s.tenant_id, f"seq BETWEEN {s.after + 1} AND {s.last}") for s in stretches)
     zones = ", ".join(f"({s.tenant_id}, {fold.zone(s.time_zone)})" for s in stretches)
-    details = ", ".join(fold.DETAILS)
-
-    def fine(keys: str, measures: dict[str, str], join: str = "") -> str:
-        # Every time zone's midnight falls on a quarter of an hour.
-        amounts = ", ".join(f"sum({measures.get(name, 'NULL::int')}) AS {name}" for name in fold.MEASURES)
-        return f"""
-            SELECT *, greatest(date_trunc('day', quarter, 'UTC'), date_trunc('day', quarter, zone)) AS started_at
-            FROM (
-                SELECT tenant_id, date_bin('15 min', started_at, '2000-01-01Z') AS quarter, {details}, {keys},
-                    {amounts}, count(*) AS facts, min(seq) AS first_seq, max(seq) AS last_seq,
-                    string_agg(seq::text, ',') AS seqs
-                FROM facts {join} GROUP BY tenant_id, quarter, {details}, {keys.rpartition(" AS ")[2]}
-            ) sums JOIN (VALUES {zones}) zones (tenant_id, zone) USING (tenant_id)
-        """
-
-    def grains(facet: str, value: str, source: str) -> str:
-        amounts = ", ".join(f"nullif(sum({name}), 0) AS {name}" for name in fold.MEASURES)
-        return f"""
-            SELECT '{facet}' || CASE WHEN grouping(model) = 0 THEN '+' ELSE '' END AS grain, tenant_id, started_at,
-                md5(ROW({value}, {details})::text)::uuid AS digest, {value} AS value, {details}, {amounts},
-                sum(facts) AS facts, min(first_seq) AS first_seq, max(last_seq) AS last_seq,
-                CASE WHEN sum(facts) <= {FEW_FACTS} THEN string_agg(seqs, ',') END AS seqs
-            FROM {source} GROUP BY tenant_id, started_at, {value}, ROLLUP (({details}))
-        """
-
-    unit, items = fold.FACETS["unit"]
-    requests = [
-        grains(facet, value, f"requests {join}")
-        for facet, (value, join) in fold.FACETS.items()
-        if facet != "unit"
-    ]
+    of_requests = {"all": ("''::text", ""), **fold.FACETS}
+    unit, items = of_requests.pop("unit")
+    grains = [_grains(facet, value, f"requests {join}") for facet, (value, join) in of_requests.items()]
     return f"""
-        WITH facts AS NOT MATERIALIZED ({facts}),
-            requests AS ({fine('key_id, "user", tags', fold.MEASURES)}),
-            units AS ({fine(f"{unit} AS unit", fold.ITEM_MEASURES, items)})
-        {" UNION ALL ".join([grains("all", "''::text", "requests"), *requests, grains("unit", "unit", "units")])}
+        WITH facts AS NOT MATERIALIZED ({facts}), zones (tenant_id, zone) AS (VALUES {zones}),
+            requests AS ({_finely("facts", 'key_id, "user", tags', fold.MEASURES)}),
+            units AS ({_finely(f"facts {items}, LATERAL (SELECT {unit}) u (unit)", "unit", fold.ITEM_MEASURES)})
+        {" UNION ALL ".join([*grains, _grains("unit", "unit", "units")])}
     """
 
 
-def _all_of(tenant_id: int) -> str:
-    # The index starts with the grain.
-    grains = [facet + details for facet in ("all", *fold.FACETS) for details in ("", "+")]
-    return f"grain IN {fold.listed(grains)} AND tenant_id = {tenant_id:d}"
+def _finely(source: str, keys: str, measures: dict[str, str]) -> str:
+    amounts = ", ".join(f"sum({measures.get(name, 'NULL::int')}) AS {name}" for name in fold.MEASURES)
+    starts = ", ".join(
+        f"greatest(date_trunc('{period}', quarter, 'UTC'), date_trunc('{period}', quarter, zone)) AS {period}"
+        for period in ("day", "week")
+    )
+    # Every time zone's midnight falls on a quarter of an hour.
+    return f"""
+        SELECT *, {starts} FROM (
+            SELECT tenant_id, date_bin('15 min', started_at, '2000-01-01Z') AS quarter, {_DETAILS}, {keys},
+                {amounts}, count(*) AS facts, min(seq) AS first_seq, max(seq) AS last_seq,
+                string_agg(seq::text, ',') AS seqs
+            FROM {source} GROUP BY tenant_id, quarter, {_DETAILS}, {keys}
+        ) sums JOIN zones USING (tenant_id)
+    """
+
+
+def _grains(facet: str, value: str, source: str) -> str:
+    amounts = ", ".join(f"nullif(sum({name}), 0) AS {name}" for name in fold.MEASURES)
+    weekly = facet in fold.WEEKLY_FACETS
+    return f"""
+        SELECT '{facet}' || CASE grouping(day, model) WHEN 0 THEN '_details' WHEN 1 THEN '' ELSE '_weeks' END AS grain,
+            tenant_id, coalesce(day{", week" * weekly}) AS started_at,
+            md5(ROW({value}, {_DETAILS})::text)::uuid AS digest, {value} AS value, {_DETAILS}, {amounts},
+            sum(facts) AS facts, min(first_seq) AS first_seq, max(last_seq) AS last_seq,
+            CASE WHEN grouping(model) = 0 AND sum(facts) <= {FEW_FACTS} THEN string_agg(seqs, ',') END AS seqs
+        FROM {source} GROUP BY tenant_id, {value}, GROUPING SETS ((day, {_DETAILS}), (day){", (week)" * weekly})
+    """
 
 
 def _comparable(side: str) -> str:
     columns = [f"{side}.{name}" for name in ("value", *fold.DETAILS, "facts", "first_seq", "last_seq")]
     amounts = [f"coalesce({side}.{name}, 0)" for name in fold.MEASURES]
-    seqs = f"ARRAY(SELECT string_to_table({side}.seqs, ',') ORDER BY 1)"
+    # A list's order depends on how its rows were batched. Few lists differ in order, so only those are sorted.
+    seqs = f"CASE WHEN kept.seqs IS DISTINCT FROM fresh.seqs THEN ARRAY(SELECT string_to_table({side}.seqs, ',') ORDER BY 1) END"
     return f"({', '.join([*columns, *amounts, seqs])})"

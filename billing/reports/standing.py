@@ -68,12 +68,13 @@ def runway(tenant: Tenant, available: Decimal) -> Runway:
 
 
 def recent_charges(tenant_id: int | None, filters: Filters) -> dict[int, Charged]:
-    days = sums(Question(tenant_id, filters, ["tenant_id", "day"], only("credits")))
-    charges: dict[int, Charged] = {}
-    for (tenant, day), amounts in sorted(days.items()):
-        so_far = charges.get(tenant) or Charged(ZERO, midnight(date.fromisoformat(day), filters.time_zone))
-        charges[tenant] = Charged(so_far.credits + amounts["credits"], so_far.since)
-    return charges
+    found = sums(Question(tenant_id, filters, ["tenant_id"], only("credits"), dated=True))
+    return {
+        tenant: Charged(
+            Decimal(part["credits"]), midnight(date.fromisoformat(part["first_day"]), filters.time_zone)
+        )
+        for (tenant,), part in found.items()
+    }
 
 
 def daily(credits: Decimal, since: datetime) -> Decimal:

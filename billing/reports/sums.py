@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -26,6 +27,7 @@ class Question(Struct, frozen=True):
     by: Sequence[str]  # details, facets, "day", or SQL over `tenant_id`
     measures: Mapping[str, str] = MappingProxyType(fold.MEASURES)
     among: Sequence[str] = ()  # keep only these values of the first dimension
+    dated: bool = False  # add "first_day" to each group: when its first measure was first other than 0
 
 
 class Whereabouts(Struct):
@@ -42,25 +44,24 @@ class Whereabouts(Struct):
 def sums(question: Question) -> Sums:
     """Each group's measures, exact to the last committed row. Groups in which all cancels out are left out."""
     found: Sums = {}
-    width = len(question.by)
-    for filters in _cut_at_midnights(question.filters):
+    width, names = len(question.by), [*question.measures, *["first_day"] * question.dated]
+    for filters in chain(*_cut("day", question.filters)):
         for line in _lines(replace(question, filters=filters)):
-            key, amounts = tuple(line[:width]), zip(question.measures, line[width:], strict=True)
-            if earlier := found.get(key):
-                amounts = ((name, earlier[name] + amount) for name, amount in amounts)  # type: ignore[assignment]
-            found[key] = dict(amounts)
-    return {key: amounts for key, amounts in found.items() if any(amounts.values())}
+            key, amounts = tuple(line[:width]), dict(zip(names, line[width:], strict=True))
+            for name, earlier in found.get(key, {}).items():
+                amounts[name] = (
+                    min(amounts[name], earlier) if name == "first_day" else amounts[name] + earlier
+                )
+            found[key] = amounts
+    return {key: amounts for key, amounts in found.items() if any(map(amounts.get, question.measures))}
 
 
 def whereabouts(tenant_id: int | None, filters: Filters) -> dict[int, Whereabouts]:
     """Narrow a scan to the rows that the rollups say may match, and those after the rollups."""
     facets = fold.facet_values(filters)[:1]
-    details = fold.detail_conditions(filters)
     # A rollup that began up to a day before `since` may reach into the range.
-    dates = fold.date_conditions(replace(filters, since=filters.since and filters.since - timedelta(days=1)))
-    cells = _cells(
-        tenant_id, facets[0][0] if facets else "all", bool(facets or details), facets, details + dates
-    )
+    reach = replace(filters, since=filters.since and filters.since - timedelta(days=1))
+    cells = _cells(tenant_id, f"{facets[0][0] if facets else 'all'}_details", reach)
     dense, sparse, tails = fetch(
         f"""SELECT {columns("tenant_id", "lower(span)", "upper(span) - 1")} FROM (
             SELECT tenant_id, unnest(range_agg(int8range(first_seq, last_seq, '[]'))) AS span
@@ -106,7 +107,7 @@ def _lines(question: Question) -> Iterator[list[Any]]:
 def _from_rollups(question: Question) -> tuple[str, str] | None:
     """The queries for the rolled-up part and for what comes after it, if one grain has the answer."""
     tenant_id, filters, by = question.tenant_id, question.filters, question.by
-    values, details = fold.facet_values(filters), fold.detail_conditions(filters)
+    values = fold.facet_values(filters)
     facets = {name for name in by if name in fold.FACETS} | {facet for facet, _ in values}
     bounds = [moment for moment in (filters.since, filters.until) if moment]
     if (
@@ -114,26 +115,33 @@ def _from_rollups(question: Question) -> tuple[str, str] | None:
         or len(values) > 1
         or (filters.tags and "tag" in by)
         or "cost_usd" in by
-        or not all(_is_cut(moment, filters.time_zone) for moment in bounds)
+        or not all(_begins("day", moment, filters.time_zone) for moment in bounds)
     ):
         return None
 
-    conditions, cut_alike = details + fold.date_conditions(filters), "true"
-    if filters.time_zone != "UTC" and (bounds or "day" in by):
+    facet = next(iter(facets), "all")
+    if fold.detail_conditions(filters) or any(name in fold.DETAILS for name in by):
+        grains = [(f"{facet}_details", filters)]
+    elif facet in fold.WEEKLY_FACETS and "day" not in by and not question.dated:
+        weeks, days = _cut("week", filters)
+        grains = [(f"{facet}_weeks", part) for part in weeks] + [(facet, part) for part in days]
+    else:
+        grains = [(facet, filters)]
+    cells = " UNION ALL ".join(f"SELECT * FROM {_cells(tenant_id, *grain)}" for grain in grains)
+
+    usable = cut_alike = "true"
+    if filters.time_zone != "UTC" and (bounds or "day" in by or question.dated):
         cut_alike = f"time_zone = {quote(filters.time_zone)}"
-        conditions.append(f"tenant_id IN (SELECT tenant_id FROM billing_rollupmark WHERE {cut_alike})")
-    detailed = bool(details) or any(name in fold.DETAILS for name in by)
-    cells = _cells(tenant_id, next(iter(facets), "all"), detailed, values, conditions)
+        usable = f"tenant_id IN (SELECT tenant_id FROM billing_rollupmark WHERE {cut_alike})"
     keys = ["value" if name in fold.FACETS else _key(name, filters) for name in by]
-    return _grouped(question, keys, list(question.measures), cells), _tails(tenant_id, cut_alike)
+    rolled = _grouped(question, keys, list(question.measures), f"({cells}) cells WHERE {usable}")
+    return rolled, _tails(tenant_id, cut_alike)
 
 
-def _cells(
-    tenant_id: int | None, facet: str, detailed: bool, values: list[tuple[str, str]], conditions: list[str]
-) -> str:
-    grain = quote(facet + "+" * detailed)
-    matches = [f"value = {quote(value)}" for _, value in values]
-    return f"billing_rollup WHERE {every([f'grain = {grain}', _of(tenant_id), *matches, *conditions])}"
+def _cells(tenant_id: int | None, grain: str, filters: Filters) -> str:
+    conditions = [f"grain = {quote(grain)}", _of(tenant_id)]
+    conditions += [f"value = {quote(value)}" for _, value in fold.facet_values(filters)[:1]]
+    return f"billing_rollup WHERE {every(conditions + fold.detail_conditions(filters) + fold.date_conditions(filters))}"
 
 
 def _tails(tenant_id: int | None, usable: str = "true") -> str:
@@ -147,27 +155,34 @@ def _tails(tenant_id: int | None, usable: str = "true") -> str:
 def _grouped(question: Question, keys: list[str], amounts: list[str], source: str) -> str:
     among = f"AND {keys[0]} IN {fold.listed(question.among)}" if question.among else ""
     totals = [f"trim_scale(coalesce(sum({amount}), 0)::numeric)" for amount in amounts]
+    if question.dated:
+        first = f"coalesce(min(started_at) FILTER (WHERE {amounts[0]} <> 0), 'infinity')"
+        totals.append(_day(first, question.filters))
     return f"SELECT {columns(*keys, *totals)} FROM {source} {among} GROUP BY {', '.join(keys) or '()'}"
 
 
 def _key(name: str, filters: Filters) -> str:
-    return f"(started_at AT TIME ZONE {fold.zone(filters.time_zone)})::date" if name == "day" else name
+    return _day("started_at", filters) if name == "day" else name
+
+
+def _day(moment: str, filters: Filters) -> str:
+    return f"({moment} AT TIME ZONE {fold.zone(filters.time_zone)})::date"
 
 
 def _of(tenant_id: int | None) -> str:
     return "true" if tenant_id is None else f"tenant_id = {tenant_id:d}"
 
 
-def _is_cut(moment: datetime, time_zone: str) -> bool:
-    return any(periods.bounds("day", zone, moment)[0] == moment for zone in ("UTC", time_zone))
+def _begins(period: str, moment: datetime, time_zone: str) -> bool:
+    return any(periods.bounds(period, zone, moment)[0] == moment for zone in ("UTC", time_zone))
 
 
-def _cut_at_midnights(filters: Filters) -> list[Filters]:
-    """The whole days of a range, which rollups can answer, apart from the hours before and after them."""
-    since, until, time_zone = filters.since, filters.until, filters.time_zone
-    first = periods.bounds("day", time_zone, since)[1] if since and not _is_cut(since, time_zone) else since
-    last = periods.bounds("day", time_zone, until)[0] if until and not _is_cut(until, time_zone) else until
+def _cut(period: str, filters: Filters) -> tuple[list[Filters], list[Filters]]:
+    """The whole days or weeks of a range, if it has any, and what is left before and after them."""
+    since, until, zone = filters.since, filters.until, filters.time_zone
+    first = periods.bounds(period, zone, since)[1] if since and not _begins(period, since, zone) else since
+    last = periods.bounds(period, zone, until)[0] if until and not _begins(period, until, zone) else until
     if first and last and first >= last:
-        return [filters]
-    edges = [(start, end) for start, end in ((since, first), (last, until)) if start != end]
-    return [replace(filters, since=start, until=end) for start, end in [(first, last), *edges]]
+        return [], [filters]
+    edges = [replace(filters, since=a, until=b) for a, b in ((since, first), (last, until)) if a != b]
+    return [replace(filters, since=first, until=last)], edges

@@ -1,6 +1,9 @@
 """Reports must give the same answers with no rollups, some, or all. The oracle folds the rows in Python."""
 
+import threading
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from random import Random
@@ -33,6 +36,8 @@ QUERIES = [
     {"since": "2026-10-24", "time_zone": "UTC"},
     {"until": "2026-10-24", "time_zone": "America/St_Johns"},
     {"since": "2026-10-23T13:07:00Z", "until": "2026-10-26T02:11:00Z"},
+    {"since": "2026-10-25", "until": "2026-11-03"},
+    {"since": "2026-10-26", "until": "2026-11-01", "time_zone": "UTC"},
     {"model": "large"},
     {"user": "ada", "since": "2026-10-24"},
     {"tag": "team=search"},
@@ -42,9 +47,9 @@ QUERIES = [
 
 
 def live(tenant, random, steps, began):
-    """Calls, floors, jobs, late corrections and refunds, about an hour apart."""
+    """Calls, floors, jobs, late corrections and refunds, a few hours apart."""
     for step in range(steps):
-        with clock.set_to(began + timedelta(minutes=67 * step)):
+        with clock.set_to(began + timedelta(minutes=197 * step)):
             caller = {
                 "user": random.choice(["", "ada", "bob"]),
                 "tags": random.choice([{}, {"team": "search"}, {"team": "search", "env": "prod"}]),
@@ -121,7 +126,7 @@ def assert_exact(tenant):
             seqs, before = [*seqs, *(row.seq for row in page.rows or [])] or [None], page.next_before
         expected = [row.seq for row in rows if matches(row, filters)]
         assert seqs == (expected[::-1] or [None]), query
-        assert [row.seq for batch in pages.ledger_batches(tenant, filters) for row in batch] == expected
+        assert [row.seq for batch in pages.ledger_batches(tenant, filters, list) for row in batch] == expected
     total, balance = reports.usage(tenant, Filters(), ()).total, reports.balance(tenant)
     assert balance.unpriced_rows == total.unpriced_rows
     assert balance.pending_settlement_rows == total.pending_settlement_rows
@@ -139,7 +144,7 @@ def test_answers_are_exact_however_far_the_rollups_have_come(database, monkeypat
 
     live(tenant, random, 60, START)
     rollups.catch_up(rows_at_once=17)
-    live(tenant, random, 30, START + timedelta(minutes=67 * 60))
+    live(tenant, random, 30, START + timedelta(minutes=197 * 60))
     assert_exact(tenant)
 
     rollups.catch_up()
@@ -175,6 +180,29 @@ def test_tenants_that_are_rolled_up_together_stay_apart(database):
     assert RollupMark.objects.count() == 2
 
 
+def test_reports_stay_exact_while_calls_are_booked_and_two_workers_roll_up(database):
+    tenant, done = TenantFactory(credits=1000), threading.Event()
+
+    def roll():
+        with closing(connection):
+            while not done.is_set():
+                rollups.catch_up(rows_at_once=2)
+
+    with ThreadPoolExecutor() as pool:
+        workers = [pool.submit(roll) for _ in range(2)]
+        try:
+            for jobs in range(1, 31):
+                hold = job(tenant, f"job_{jobs}")
+                assert reports.balance(tenant).pending_settlement_rows == 1
+                settle(hold, "0.01")
+                total = reports.usage(tenant, Filters()).total
+                assert (total.requests, total.credits, total.unpriced_rows) == (jobs, jobs, 0)
+        finally:
+            done.set()
+    assert [worker.result() for worker in workers] == [None, None]
+    assert verify(tenant.pk, [rollups.RollupsAgree]) == []
+
+
 def test_a_tick_does_not_wait_for_a_locked_account(database):
     tenant = TenantFactory(credits=100)
     call(tenant, "0.001")
@@ -200,11 +228,11 @@ def test_an_idle_tick_reads_no_table(database):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda: Rollup.objects.filter(grain="user+", requests__gt=0).update(
+        lambda: Rollup.objects.filter(grain="user_details", requests__gt=0).update(
             credits=F("credits") + Decimal("1e-9")
         ),
         lambda: Rollup.objects.filter(grain="unit").delete(),
-        lambda: Rollup.objects.filter(grain="tag+").update(seqs="1"),
+        lambda: Rollup.objects.filter(grain="tag_details").update(seqs="1"),
         lambda: RollupMark.objects.update(pending_settlement_rows=0),
     ],
 )
