@@ -642,10 +642,10 @@ class Migration(migrations.Migration):
                 (
                     "pk",
                     models.CompositePrimaryKey(
-                        "grain",
                         "tenant_id",
                         "started_at",
                         "digest",
+                        "grain",
                         blank=True,
                         editable=False,
                         primary_key=True,
@@ -840,22 +840,6 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="reservation",
             index=models.Index(fields=["deadline"], name="reservation_deadline"),
-        ),
-        migrations.AddIndex(
-            model_name="rollup",
-            index=models.Index(
-                condition=models.Q(("value", ""), _negated=True),
-                fields=["tenant", "grain", "value", "started_at"],
-                name="rollup_value",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="rollup",
-            index=models.Index(
-                condition=models.Q(("grain", "all+"), ("unpriced_reason__isnull", False)),
-                fields=["started_at"],
-                name="rollup_unpriced",
-            ),
         ),
         migrations.AddConstraint(
             model_name="tally",
