@@ -135,6 +135,5 @@ class Call:
             outcome.detail = "The provider turned down the operator's account."
         elif exchange.failure:
             outcome.detail = f"{exchange.failure} {outcome.detail}".strip()
-        for field in outcome.unknown_fields:
-            tallies.count(Tally.Kind.UNKNOWN_USAGE, field, f"{self.target.provider}/{outcome.model}")
+        tallies.count_unknown_usage(self.target.provider, outcome)
         return outcome

@@ -6,7 +6,9 @@ from collections import Counter
 import msgspec
 from django.db import connection
 
+from billing.models import Tally
 from billing.text import clean
+from providers.outcomes import Outcome
 
 MAX_SUBJECTS = 1000  # between two flushes; callers choose model names, so the rest are counted without one
 
@@ -17,6 +19,11 @@ _lock = threading.Lock()
 def count(kind: str, name: str, subject: str = "", tenant_id: int | None = None) -> None:
     with _lock:
         _pending[kind, clean(name), clean(subject) if len(_pending) < MAX_SUBJECTS else "", tenant_id] += 1
+
+
+def count_unknown_usage(provider: str, outcome: Outcome) -> None:
+    for field in outcome.unknown_fields:
+        count(Tally.Kind.UNKNOWN_USAGE, field, f"{provider}/{outcome.model}")
 
 
 def flush() -> None:

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from billing import reports
 from billing.api.schema import documented
 from billing.api.views import View
+from billing.jobs import control, store
 from billing.models import Reservation
 from billing.money import ZERO
 from providers.adapters import ADAPTERS
@@ -26,6 +27,7 @@ class Status(View):
         return Response(
             {
                 "reservations": holds,
+                **({"jobs": control.status()} if settings.JOBS_ENABLED else {}),
                 **reports.attention().json(),
             }
         )
@@ -50,6 +52,11 @@ class Capabilities(View):
                     for name, adapter in ADAPTERS.items()
                 },
                 "gateway": {"upstreams": hosts, "dials_out": sorted(set(hosts.values()))},
+                "jobs": {
+                    "enabled": settings.JOBS_ENABLED,
+                    "poller": settings.JOBS_ENABLED,
+                    "dials_out": store.dialled_hosts() if settings.JOBS_ENABLED else [],
+                },
                 "email": {"enabled": bool(settings.EMAIL_HOST), "dials_out": settings.EMAIL_HOST.split()},
             }
         )

@@ -10,13 +10,9 @@ from django.db import Error as DatabaseError
 from django.db import transaction
 from django.db.models import Count, Min, Q
 
-from billing import catalog, leases
+from billing import leases
 from billing.book import Reason, Refused
-from billing.jobs import store
 from billing.models import AuditEvent, Job, JobPoll, UpstreamPolling
-from providers.adapters import ADAPTERS
-from providers.adapters.jobs import polled_hosts
-from providers.models import Upstream
 
 PRUNE_BATCH = 500
 
@@ -57,7 +53,10 @@ def poll_now(job: Job, actor: str) -> None:
         raise jobs_off("nothing is polled")
     if not job.pending:
         raise Refused(Reason.CONFLICT, f"This job has ended as {job.state}. Read its record instead.")
-    store.make_due(job.req_id, leases.now())
+    now = leases.now()
+    Job.objects.filter(pk=job.pk, due_at__gt=now, lease_token="").update(
+        due_at=now
+    )  # unless one is under way
     UpstreamPolling.objects.filter(pk=job.upstream_id).update(paused_until=None)
     AuditEvent.record(actor, "job.poll_now", job.req_id, job.tenant_id)
 
@@ -100,19 +99,6 @@ def status() -> dict[str, Any]:
             for p in pauses.select_related("upstream")
         ],
     }
-
-
-def dialled_hosts() -> list[str]:
-    """Every host that a poll can go to: those of live upstreams with jobs, and of retired ones with some left."""
-    if not settings.JOBS_ENABLED:
-        return []
-    known = catalog.fresh()
-    retired = Upstream.objects.filter(retired_at__isnull=False, job__state=Job.State.PENDING).distinct()
-    targets = [*known.pricing.upstreams.values(), *(store.target_of(old.pk, known) for old in retired)]
-    adapters = [(ADAPTERS[target.provider], target) for target in targets]
-    return sorted(
-        {host for adapter, target in adapters if adapter.jobs for host in polled_hosts(adapter, target)}
-    )
 
 
 def _pending() -> int | str:

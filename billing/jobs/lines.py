@@ -71,6 +71,8 @@ class Sum:
         self._cost = Cost(items=[])
         self._usage: list[Usage] = []
         self._model = ""
+        self._unknown_fields: set[str] = set()
+        self.counts: dict[str, int] = {}  # for the row, once there is an outcome
         self._floor_usd = ZERO
         self._missing: Unpriced | None = None
         self._priced = self._unpriced = self._unreadable = 0
@@ -85,6 +87,7 @@ class Sum:
                 demand = self._demand(position, reading.model)
                 self._model = self._model or reading.model
                 self._usage += reading.usage
+                self._unknown_fields.update(reading.unknown_fields)
                 self._add_cost(
                     self._prices.cost(self._target.provider, reading, demand), demand, reading.model
                 )
@@ -97,7 +100,7 @@ class Sum:
         unreadable = self._unreadable + min(absent, max(0, len(self._unanswered) - self._unreadable))
         floor_usd = round_usd(self._floor_usd + self._estimate_unanswered(unreadable))
         floor = [Item(ESTIMATE, Decimal(1), floor_usd, floor=True)] if floor_usd else []
-        outcome = Outcome(status=status, model=self._model)
+        outcome = Outcome(status=status, model=self._model, unknown_fields=sorted(self._unknown_fields))
         self.counts = {"billed_lines": self._priced, "unreadable_lines": unreadable}
         if self._usage:
             outcome.usage, outcome.usage_source = total(self._usage), "provider"

@@ -5,7 +5,7 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from billing import catalog
+from billing import catalog, tallies
 from billing.book import EndJob, Operation, Own
 from billing.jobs.schedule import Schedule, schedule_for
 from billing.models import Job
@@ -82,13 +82,14 @@ def observe(job: Tracked, sighting: Sighting) -> list[Operation]:
         outcome = sighting.summed or _priced(job, seen)
         outcome.http_status, outcome.created = sighting.http_status, []
         outcome.detail = f"{error_of(job, seen)} {outcome.detail}".strip()
+        tallies.count_unknown_usage(job.target.provider, outcome)
         facts.append(_ending(job, outcome, sighting.counts))
     return facts
 
 
 def abandon(job: Tracked, last_error: str, unknown_state: str) -> EndJob:
     """Only the poller may say this."""
-    detail = f"poll attempt cap ({job.schedule.max_attempts:g}) exhausted"
+    detail = f"poll attempt cap ({job.schedule.max_attempts:.0f}) exhausted"
     if unknown_state:
         detail += f"; unknown state: {unknown_state}"
     if last_error:

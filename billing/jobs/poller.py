@@ -110,7 +110,8 @@ class Crew:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(shift.idle_seconds or SURVEY_SECONDS, SURVEY_SECONDS)):
                     await self._progress.wait()
-        await asyncio.sleep(ROUND_SECONDS)
+        if self._tasks or shift.idle_seconds <= 0:
+            await asyncio.sleep(ROUND_SECONDS)
         return True
 
     async def _lane(self) -> None:

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q
 from msgspec import Struct
 
-from billing import catalog, leases
+from billing import catalog, leases, tallies
 from billing.book import EndJob, Operation, parking
 from billing.ids import new_id
 from billing.jobs import store
@@ -69,6 +69,7 @@ class Shift:
             facts = self._save(done, polling or UpstreamPolling(), now)
             rows = self._claim(polling, wanted, now) if polling else []
         self._book(facts)
+        tallies.flush()
         self._held |= {row.req_id: row.lease_token for row in rows}
         return [Claim(row, Tracked.of(row, target, known)) for row in rows] if polling else None
 

@@ -12,6 +12,8 @@ from billing import catalog, leases
 from billing.jobs.observing import Sighting, Tracked, error_of
 from billing.models import Job, JobPoll
 from billing.text import clean
+from providers.adapters import ADAPTERS
+from providers.adapters.jobs import polled_hosts
 from providers.models import Upstream
 from providers.upstreams import Target
 
@@ -39,6 +41,17 @@ def target_of(upstream_id: int, known: catalog.Catalog) -> Target:
         # No encryption key opens it. The provider will turn this down, which pauses the jobs until it is mended.
         upstream.credential = "unreadable"
         return upstream.target()
+
+
+def dialled_hosts() -> list[str]:
+    """Every host that a poll can go to: those of live upstreams with jobs, and of retired ones with some left."""
+    known = catalog.fresh()
+    retired = Upstream.objects.filter(retired_at__isnull=False, job__state=Job.State.PENDING).distinct()
+    targets = [*known.pricing.upstreams.values(), *(target_of(old.pk, known) for old in retired)]
+    adapters = [(ADAPTERS[target.provider], target) for target in targets]
+    return sorted(
+        {host for adapter, target in adapters if adapter.jobs for host in polled_hosts(adapter, target)}
+    )
 
 
 def find(**where: Any) -> tuple[Job, Tracked] | None:
@@ -125,11 +138,6 @@ def note_tenants_look(job: Tracked, sighting: Sighting) -> None:
     news = Job.objects.filter(pk=job.req_id).exclude(provider_state=record["provider_state"])
     if news.update(provider_state=record["provider_state"], handle=job.handle_text):
         JobPoll.objects.create(**record)
-
-
-def make_due(req_id: str, at: datetime) -> None:
-    """Bring a pending job's next poll forward, unless one is under way."""
-    Job.objects.filter(pk=req_id, due_at__gt=at, lease_token="").update(due_at=at)
 
 
 def _json(rows: Sequence[dict[str, Any]]) -> str:

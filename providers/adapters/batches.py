@@ -27,10 +27,14 @@ class LineSplitter:
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")
         if lines:
-            lines[0] = self.finish() + lines[0]
-        if len(self._pending) <= MAX_LINE_BYTES:
-            self._pending += rest
+            self._keep(lines[0])
+            lines[0] = self.finish()
+        self._keep(rest)
         return lines
+
+    def _keep(self, piece: bytes) -> None:
+        if len(self._pending) <= MAX_LINE_BYTES:
+            self._pending += piece
 
     def finish(self) -> bytes:
         rest, self._pending = bytes(self._pending), bytearray()
@@ -47,7 +51,8 @@ def at_line(number: int) -> Iterator[None]:
 
 def billed(line_id: str, body: bytes, read: Read) -> Result:
     read(body, reading := Reading())
-    return Result(line_id, reading)
+    failed = reading.error and not (reading.usage or reading.content_seen)
+    return Result(line_id, None if failed else reading)
 
 
 def unreadable(line_id: str = "") -> Result:

@@ -9,16 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 
-import msgspec
 import pytest
 from aiohttp import web
 from django.db import connection
 from django.utils import timezone
 
 from billing.book import jobs as book_jobs
-from billing.jobs import control, poller, shifts
+from billing.jobs import control, poller, shifts, store
 from billing.jobs.schedule import SLOW, schedule_for, spread
-from billing.models import Job, JobPoll, OwnedId, Rate, UpstreamPolling
+from billing.models import Job, JobPoll, OwnedId, Rate, Tally, UpstreamPolling
 from providers.models import Upstream
 from providers.prices import set_override
 from tests.billing.jobs.conftest import MODEL, ONE_CALL, polls_of
@@ -125,6 +124,15 @@ def test_a_garbled_poll_uses_an_attempt_and_loses_nothing(provider, acme, clock)
     clock.drain()
 
     assert (acme.settlement().attempts, acme.settlement().cost_usd) == (4, ONE_CALL)
+
+
+def test_a_usage_field_that_we_do_not_know_is_counted_for_the_operator(provider, acme, clock):
+    acme.background()
+    usage = {"input_tokens": 1000, "output_tokens": 500, "dream_tokens": 7}
+    provider.reply_next(json.dumps({"status": "completed", "model": MODEL, "usage": usage}))
+    clock.drain()
+
+    assert "dream_tokens" in wait_for(Tally.objects.filter(kind="unknown_usage").first).name
 
 
 def test_a_job_settles_at_the_rate_and_prices_of_its_submit(provider, acme, clock):
@@ -280,11 +288,11 @@ def test_a_job_follows_its_upstreams_new_credential_and_outlives_its_deletion(
     provider.credential = "rotated"
     change_upstream(credential="rotated", retired_at=timezone.now())
     namesake = upstream("openai")
-    assert len(control.dialled_hosts()) == 2
+    assert len(store.dialled_hosts()) == 2
     clock.drain()
 
     assert acme.settlement().cost_usd == ONE_CALL
-    assert (len(namesake.received), control.dialled_hosts()) == (0, [namesake.url.removeprefix("http://")])
+    assert (len(namesake.received), store.dialled_hosts()) == (0, [namesake.url.removeprefix("http://")])
 
 
 def test_a_poll_follows_no_redirect(provider, acme, clock, simulate):
@@ -342,4 +350,4 @@ def test_retention_prunes_ended_jobs_and_keeps_rows_and_ownership(provider, acme
     assert control.prune() == 1
     assert (Job.objects.get(), JobPoll.objects.count(), len(acme.rows)) == (outsider.job, 0, 2)
     assert OwnedId.objects.get(provider_id=response.id).input_tokens == 1500
-    assert msgspec.json.decode(acme.openai.responses.retrieve(response.id).to_json())["status"] == "completed"
+    assert acme.openai.responses.retrieve(response.id).status == "completed"

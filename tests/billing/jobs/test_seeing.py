@@ -100,9 +100,9 @@ def test_the_status_counts_jobs_and_their_lag_unless_jobs_are_off(
         "abandoned": 0,
     }
     host = provider.url.removeprefix("http://")
-    assert ok(api.get("/capabilities"))["jobs"] == {"enabled": True, "poller": True, "hosts": [host]}
+    assert ok(api.get("/capabilities"))["jobs"] == {"enabled": True, "poller": True, "dials_out": [host]}
 
     settings.JOBS_ENABLED = False
     assert "jobs" not in ok(api.get("/status"))
-    assert ok(api.get("/capabilities"))["jobs"] == {"enabled": False, "poller": False, "hosts": []}
+    assert ok(api.get("/capabilities"))["jobs"] == {"enabled": False, "poller": False, "dials_out": []}
     assert "turned off" in refused(api.post(f"/jobs/{outsider.job.req_id}/poll"), 403)
