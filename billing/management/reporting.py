@@ -10,6 +10,7 @@ from billing.text import clean
 from tenants.models import Tenant
 
 OPTION_NAMES = {"q": "search", "time_zone": "time-zone"}
+ACTIONS = {"pending": "store_true", "tag": "append"}
 
 
 class ReportCommand(BaseCommand):
@@ -20,8 +21,8 @@ class ReportCommand(BaseCommand):
         group = parser.add_argument_group("filters")
         for name, field in FilterForm.base_fields.items():
             choices = ", ".join(value for value, _ in getattr(field, "choices", ()) if value)
-            kind: dict[str, Any] = {"action": "store_true"} if name == "pending" else {"metavar": "TEXT"}
-            group.add_argument(_option(name), dest=name, help=field.help_text or choices, **kind)
+            action = ACTIONS.get(name, "store")
+            group.add_argument(_option(name), dest=name, action=action, help=str(field.help_text or choices))
 
     def selection(self, options: dict[str, Any]) -> tuple[Tenant | None, Filters]:
         tenant = None

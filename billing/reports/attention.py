@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any
 
@@ -103,7 +104,7 @@ def _unpriced_models(rows: dict[tuple[Any, ...], int], now: datetime) -> Listing
 
 def _floors(filters: Filters) -> tuple[Listing, int]:
     """The floors that still stand, and how many of them are abandoned jobs."""
-    rows, credits, abandoned = Counter[tuple[str, str]](), defaultdict(lambda: ZERO), 0
+    rows, credits, abandoned = Counter[tuple[str, str]](), defaultdict[tuple[str, str], Decimal](Decimal), 0
     question = Question(
         None, filters, ["upstream", "unpriced_reason", "status"], only("floors", "floor_credits")
     )

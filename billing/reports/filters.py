@@ -22,6 +22,7 @@ UNPRICED_CHOICES: dict[str, tuple[Unpriced, ...]] = {
 }
 YEARS = range(1970, 3000)
 MAX_TAGS = 20
+MAX_CHART_DAYS = 1000
 
 
 class Filters(Struct, frozen=True, kw_only=True):
@@ -50,12 +51,13 @@ class Filters(Struct, frozen=True, kw_only=True):
         return cls(since=midnight(today - timedelta(days=days - 1), time_zone), time_zone=time_zone)
 
     def days(self) -> list[date]:
-        """Every day from `since` to `until` or today, for a chart that shows the quiet ones too."""
-        last = self.until - timedelta.resolution if self.until else timezone.now()
-        first_day, last_day = (
-            m.astimezone(ZoneInfo(self.time_zone)).date() for m in (self.since or last, last)
-        )
-        return [first_day + timedelta(days=n) for n in range((last_day - first_day).days + 1)]
+        """The days of the range up to today, for a chart that shows the quiet ones too. At most the last 1,000."""
+        zone, now = ZoneInfo(self.time_zone), timezone.now()
+        last = min(self.until - timedelta.resolution, now) if self.until else now
+        first_day = (self.since or last).astimezone(zone).date()
+        last_day = max(last.astimezone(zone).date(), first_day)
+        count = min((last_day - first_day).days + 1, MAX_CHART_DAYS)
+        return [last_day - timedelta(days=n) for n in reversed(range(count))]
 
 
 def midnight(day: date, time_zone: str) -> datetime:
@@ -70,6 +72,12 @@ class _TextField(forms.CharField):
         # The book cleaned what it stored in the same way, so the two still match.
         text = super().to_python(value) or ""
         return clean(text, len(text))
+
+
+class _RepeatableInput(forms.TextInput):
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+        given = data.getlist(name) if hasattr(data, "getlist") else data.get(name) or ""
+        return given if isinstance(given, str) else ",".join(given)
 
 
 def _choice(values: Any) -> forms.ChoiceField:
@@ -90,7 +98,9 @@ class FilterForm(forms.Form):
     provider = _TextField()
     key = _TextField(help_text="A key's id.")
     user = _TextField(help_text="An end user.")
-    tag = _TextField(max_length=4000, help_text="name=value, or several with commas between them.")
+    tag = _TextField(
+        max_length=4000, widget=_RepeatableInput, help_text="name=value, or several with commas between them."
+    )
     status = _choice([*Status, "submitted"])
     kind = _choice(Kind)
     basis = _choice(Basis)
@@ -109,7 +119,8 @@ class FilterForm(forms.Form):
         given = {name: value for name, value in self.cleaned_data.items() if name in FilterForm.base_fields}
         unpriced = "pending" if given.pop("pending", False) else given.get("unpriced", "")
         given["tags"] = given.pop("tag", ())
-        return Filters(**given | {"unpriced": UNPRICED_CHOICES.get(unpriced, ()), "time_zone": self._zone()})
+        given |= {"unpriced": UNPRICED_CHOICES.get(unpriced, ()), "time_zone": self._zone()}
+        return Filters(**given)
 
     def clean_since(self) -> datetime | None:
         return self._moment(self.cleaned_data["since"], timedelta())

@@ -90,10 +90,10 @@ class Command(ReportCommand):
 
 
 def _period(filters: reports.Filters) -> str:
+    ends = {"from": filters.since, "to": filters.until and filters.until - timedelta.resolution}
     zone = ZoneInfo(filters.time_zone)
-    since = filters.since and f"from {filters.since.astimezone(zone):%Y-%m-%d %H:%M}"
-    until = filters.until and f"to {(filters.until - timedelta.resolution).astimezone(zone):%Y-%m-%d %H:%M}"
-    return f"{' '.join(filter(None, [since, until])) or 'all time'} ({filters.time_zone})"
+    words = [f"{word} {moment.astimezone(zone):%Y-%m-%d %H:%M}" for word, moment in ends.items() if moment]
+    return f"{' '.join(words) or 'all time'} ({filters.time_zone})"
 
 
 def _name(group: reports.Group) -> str:

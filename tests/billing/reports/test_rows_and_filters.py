@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import ROUND_UP, Decimal
 
 import pytest
+from django.http import QueryDict
 
 from billing.ledger import store
 from billing.models import Rate
@@ -58,11 +59,11 @@ def test_without_cost_a_row_hides_dollars_and_rate_yet_explains_its_charge(datab
 
 
 def test_dates_are_whole_days_in_the_viewers_time_zone():
-    form = FilterForm({"since": "2027-01-01", "until": "2027-01-02"}, time_zone="Asia/Kolkata")
+    form = FilterForm({"since": "2026-01-01", "until": "2026-01-02"}, time_zone="Asia/Kolkata")
 
     assert form.is_valid()
-    assert form.filters.since == datetime(2026, 12, 31, 18, 30, tzinfo=UTC)
-    assert form.filters.until == datetime(2027, 1, 2, 18, 30, tzinfo=UTC)
+    assert form.filters.since == datetime(2025, 12, 31, 18, 30, tzinfo=UTC)
+    assert form.filters.until == datetime(2026, 1, 2, 18, 30, tzinfo=UTC)
     assert [day.day for day in form.filters.days()] == [1, 2]
 
 
@@ -100,3 +101,11 @@ def test_any_text_finds_its_own_rows(database, text):
 
     assert form.is_valid()
     assert [row.req_id for row in ledger_page(tenant, form.filters).rows] == [hold.req_id]
+
+
+def test_a_repeated_tag_narrows_and_a_huge_range_makes_no_huge_chart():
+    form = FilterForm(QueryDict("tag=a=1&tag=b=2,c=3&since=1970-01-01&until=2999-01-01"))
+
+    assert form.is_valid()
+    assert form.filters.tags == ("a=1", "b=2", "c=3")
+    assert len(form.filters.days()) == 1000
