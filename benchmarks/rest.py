@@ -67,6 +67,7 @@ def measure(port: int, operator_key: str, meter_key: str, rounds: int) -> dict[s
 
 def serve(folder: Path, port: int) -> Any:
     command = [sys.executable, "-m", "granian", "--interface", "asgi", "--port", port, "--factory"]
+    command += ["--http", "1", "--loop", "uvloop", "--runtime-mode", "st"]  # as `tollbook up` runs it
     return running([*command, "benchmarks.rest:with_empty_view"], folder / "rest.log")
 
 

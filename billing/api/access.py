@@ -7,7 +7,7 @@ shared between threads: read them, and leave changes to the services, which work
 
 from functools import lru_cache
 
-from django.db import connection
+from django.db import InterfaceError, OperationalError, connection
 from django.utils import timezone
 
 from billing import catalog
@@ -28,9 +28,7 @@ class Bearer:
             raise Refused(
                 Reason.INVALID_KEY, "Send a Tollbook key in the header Authorization: Bearer <key>."
             )
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT access, pricing FROM billing_catalogversion")
-            self._version = catalog.Version(*cursor.fetchone())
+        self._version = _version()
         key = _key(self._version.access, digest(secret.strip()))
         if key is None:
             raise invalid_key()
@@ -57,6 +55,23 @@ class Bearer:
         if tenant is None or not (self.is_operator or tenant.pk == self.key.tenant_id):
             raise Refused(Reason.NOT_FOUND, "This key knows no such tenant. Check the slug.")
         return tenant
+
+
+def _version() -> catalog.Version:
+    """A request's first query, which stands in for Django's check that a kept connection still works."""
+
+    def read() -> catalog.Version:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT access, pricing FROM billing_catalogversion")
+            return catalog.Version(*cursor.fetchone())
+
+    if connection.connection is not None:
+        connection.health_check_done = True
+        try:
+            return read()
+        except (OperationalError, InterfaceError):
+            connection.close()
+    return read()
 
 
 @lru_cache(REMEMBERED)

@@ -22,7 +22,7 @@ def top_up(op: TopUp, account: Account, books: Books) -> Row:
     row.extra = lot_terms(op.source, op.paid_usd, op.priority, op.expires_at)
     if op.expires_at:
         books.wake_by(account, op.expires_at)
-    return books.post(account, row)
+    return books.post_audited(account, row)
 
 
 def adjust(op: Adjust, account: Account, books: Books) -> Row:
@@ -32,7 +32,7 @@ def adjust(op: Adjust, account: Account, books: Books) -> Row:
         raise Refused(Reason.INVALID_REQUEST, "An adjustment needs a reason and an amount other than 0.")
     row = _row(Kind.ADJUSTMENT, op, books)
     row.detail = clean(op.reason, 1000)
-    return books.post(account, row)
+    return books.post_audited(account, row)
 
 
 def check_amount(credits: Decimal) -> None:

@@ -85,3 +85,10 @@ BEGIN
         ON CONFLICT DO NOTHING;
     END IF;
 END $$;
+
+CREATE OR REPLACE FUNCTION public.book_audit(events json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO billing_auditevent (at, actor, action, subject, tenant_id, changes)
+    SELECT at, actor, action, subject, tenant_id, changes
+    FROM json_populate_recordset(NULL::billing_auditevent, events);
+END $$;

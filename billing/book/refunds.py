@@ -53,7 +53,7 @@ def refund(op: Refund, account: Account, books: Books) -> Row:
     for name in _OF_THE_REQUEST:
         setattr(row, name, getattr(charges[-1], name))
     books.after_repricing(account)
-    return books.post(account, row)
+    return books.post_audited(account, row)
 
 
 def reverse(op: Reverse, account: Account, books: Books) -> Row:
@@ -73,7 +73,7 @@ def reverse(op: Reverse, account: Account, books: Books) -> Row:
         row.amount += sum(part.expired for part in carried)
         carried = list(lots.filter(rolled_from__in=[part.seq for part in carried]))
     row.extra = {"lot": lot.seq, "paid_usd": plain(lot.paid_usd)}
-    return books.post(account, row)
+    return books.post_audited(account, row)
 
 
 def _row(kind: Kind, op: Refund | Reverse, books: Books) -> Row:

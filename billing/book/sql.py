@@ -39,6 +39,8 @@ def write(changes: Changes, *, commit: bool) -> None:
         _json(changes.owned),
     ]
     calls = [b"book_write(%b)" % b",".join(arguments)]
+    if changes.audited:
+        calls.append(b"book_audit(%b)" % _json(changes.audited))
     calls += [ledger.append_call(tenant_id, _json(rows)) for tenant_id, rows in changes.rows.items()]
     _execute(b"SELECT %b%b" % (b",".join(calls), b";COMMIT" if commit else b""))
 

@@ -13,6 +13,7 @@ from billing import catalog
 from billing.ledger.rows import Row
 from billing.models import Lot
 from billing.models.ownership import MAX_ID_LENGTH
+from billing.money import plain
 from billing.text import clean
 from providers.outcomes import PriceStamp
 from providers.usage import Ref
@@ -112,6 +113,7 @@ class Changes:
         self.budgets: dict[int, Budget] = {}
         self.windows: dict[tuple[int, str], Window] = {}
         self.owned: list[dict[str, Any]] = []
+        self.audited: list[dict[str, Any]] = []
         self.created: list[Model] = []  # rows of other tables that must commit with these
         self.endings: dict[str, Ending] = {}
 
@@ -169,6 +171,28 @@ class Books:
         """Have the account's lots and allowances looked at no later than this."""
         account.due_at = min(account.due_at or moment, moment)
         self.changes.accounts[account.tenant_id] = account
+
+    def post_audited(self, account: Account, row: Row) -> Row:
+        """Append a row that somebody asked for. Only here is it known to be no repeat, so audit it here."""
+        self.post(account, row)
+        if row.actor:
+            terms = {
+                "credits": plain(row.amount),
+                "reason": row.detail,
+                "reference": row.reference,
+                **row.extra,
+            }
+            self.changes.audited.append(
+                {
+                    "at": row.ts,
+                    "actor": row.actor,
+                    "action": f"credits.{row.kind}",
+                    "subject": row.req_id,
+                    "tenant_id": account.tenant_id,
+                    "changes": {name: value for name, value in terms.items() if value},
+                }
+            )
+        return row
 
     def open(self, account: Account, reservation: Reservation) -> None:
         self.reservations[reservation.req_id] = self.changes.opened[reservation.req_id] = reservation

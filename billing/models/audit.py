@@ -1,9 +1,8 @@
-import json
 from decimal import Decimal
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
-from django.db import connection, models
+from django.db import models
 from django.db.models.functions import Now
 
 from billing.money import plain
@@ -27,13 +26,6 @@ class AuditEvent(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        constraints = [
-            models.UniqueConstraint(
-                name="credits_are_audited_once",
-                fields=["subject", "action"],
-                condition=models.Q(action__startswith="credits."),
-            )
-        ]
 
     @classmethod
     def record(
@@ -43,13 +35,3 @@ class AuditEvent(models.Model):
         cls.objects.create(
             actor=actor, action=action, subject=str(subject), tenant_id=tenant_id, changes=changes
         )
-
-    @classmethod
-    def record_once(cls, actor: str, action: str, subject: str, tenant_id: int, /, **changes: Any) -> None:
-        """For a `credits.` action, whose subject is an id that a repeat shares. A repeat is left out."""
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "INSERT INTO billing_auditevent (actor, action, subject, tenant_id, changes)"
-                " VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
-                [actor, action, subject, tenant_id, json.dumps(changes, cls=ChangesEncoder)],
-            )

@@ -1,15 +1,16 @@
-"""Top-ups and adjustments. Each takes an idempotency key, so a redelivery or a double click books once."""
+"""Top-ups and adjustments. Each takes an idempotency key, so a redelivery or a double click books once.
+
+The book writes their audit events, since it alone can tell a repeat.
+"""
 
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from django.db import transaction
-
 from billing import book
 from billing.ids import keyed_id
 from billing.ledger.rows import Row
-from billing.models import AuditEvent, Lot
+from billing.models import Lot
 from billing.money import USD, ZERO
 from billing.services.editing import check_amount, check_storable, invalid
 from billing.services.idempotency import fingerprint
@@ -18,7 +19,6 @@ from tenants.models import Tenant
 MAX_PRIORITY = 1_000_000
 
 
-@transaction.atomic
 def top_up(
     tenant: Tenant,
     *,
@@ -44,11 +44,9 @@ def top_up(
         "priority": priority,
     }
     common = _identify("top", tenant, idempotency_key, actor, terms)
-    AuditEvent.record_once(actor, "credits.top_up", common["req_id"], tenant.pk, **terms)
     return book.apply_one(book.TopUp(**common, **terms))
 
 
-@transaction.atomic
 def adjust(
     tenant: Tenant, *, credits: Decimal, reason: str, reference: str = "", idempotency_key: str, actor: str
 ) -> Row:
@@ -61,7 +59,6 @@ def adjust(
         "reference": reference,
     }
     common = _identify("adj", tenant, idempotency_key, actor, terms)
-    AuditEvent.record_once(actor, "credits.adjust", common["req_id"], tenant.pk, **terms)
     return book.apply_one(book.Adjust(**common, **terms))
 
 

@@ -63,3 +63,10 @@ def test_a_database_outage_is_a_503_that_says_to_retry(api):
 
     assert "again" in refused(response, 503)
     assert response["Retry-After"] == "2"
+
+
+def test_a_connection_that_the_database_dropped_is_replaced_unnoticed(api):
+    with pytest.raises(OperationalError), connection.cursor() as cursor:
+        cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    ok(api.get("/tenants"))
