@@ -20,7 +20,16 @@ class JobSerializer(ModelBody):
 
     class Meta:
         model = Job
-        exclude = ["kind", "handle", "quote", "manifest", "due_at", "lease_token", "refused_since"]
+        exclude = [
+            "kind",
+            "handle",
+            "quote",
+            "manifest",
+            "due_at",
+            "lease_token",
+            "refused_since",
+            "output_seen",
+        ]
 
 
 class JobPollSerializer(ModelBody):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 
 from billing.book import JobTerms, Reason, Refused, Reserve, Submit
 from billing.book.writer import Writer
@@ -19,6 +20,7 @@ from billing.ledger.rows import Row
 from billing.models import Job, OwnedId
 from billing.models.ownership import MAX_ID_LENGTH
 from billing.text import clean
+from billing.threads import in_thread
 from providers.adapters import jobs
 from providers.adapters.jobs import Action, JobUse, Observation, Observer, State
 from providers.client import Client, Exchange, Relay
@@ -30,8 +32,23 @@ if TYPE_CHECKING:
 
 SETTLE_SECONDS = 5  # how long a tenant's poll waits while we read how the job ended
 READ_FIRST_SECONDS = 30  # and how long a cancel or a delete does
+NOTED_TOKENS, NOTE_SECONDS = 500, 1  # how often a stream's output is recorded, and how long it waits for that
 
 _looks: dict[str, asyncio.Task[Sighting]] = {}  # those under way, so that repeated polls share one download
+
+
+class _Gauged:
+    """Keeps a job's streamed output on record, so that canceling it just before its end saves nothing."""
+
+    def __init__(self, req_id: str, relay: Relay) -> None:
+        self._req_id, self._relay, self._noted = req_id, relay, 0
+
+    async def write(self, exchange: Exchange, data: bytes) -> None:
+        if (tokens := cast(Observer, exchange.reader).observation.output_seen) >= self._noted + NOTED_TOKENS:
+            self._noted = tokens
+            with suppress(DatabaseError, TimeoutError):
+                await asyncio.wait_for(in_thread(store.note_output, self._req_id, tokens), NOTE_SECONDS)
+        await self._relay.write(exchange, data)
 
 
 class Submission:
@@ -48,7 +65,7 @@ class Submission:
 
     async def run(self, reserve: Reserve, client: Client, relay: Relay | None = None) -> Row | None:
         """As `Call.run`. There is no row to return while the job is pending."""
-        self._relay = relay
+        self._relay = relay and _Gauged(self._call.req_id, relay)
         await self._writer.ask(reserve)
         try:
             await self._call.send(client, relay and self)
@@ -184,7 +201,7 @@ async def _read_first(visit: "Visit", row: Job, job: Tracked, action: Action) ->
 async def _relay_and_observe(visit: "Visit", call: Call, use: JobUse, row: Job, job: Tracked) -> None:
     call.plan.reader = partial(use.observe, job.handle)
     call.address = jobs.address(call.adapter, call.request, job.handle, call.target)
-    await call.send(visit.client, visit.reply)
+    await call.send(visit.client, _Gauged(job.req_id, visit.reply))
     seen, look = observation_of(call.exchange), None
     if row.correctable and seen.state is not State.GARBLED:
         job.handle = seen.handle or job.handle

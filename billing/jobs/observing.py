@@ -14,9 +14,11 @@ from providers import endings
 from providers.adapters import ADAPTERS
 from providers.adapters.base import Adapter
 from providers.adapters.jobs import Handle, Observation, State
+from providers.adapters.streams import fall_back_on_seen
 from providers.outcomes import Cost, Outcome, Quote, Status
 from providers.prices import PriceList
 from providers.upstreams import Target
+from providers.usage import Reading
 
 
 class Tracked(Struct, kw_only=True):
@@ -29,6 +31,7 @@ class Tracked(Struct, kw_only=True):
     quote: Quote
     prices: PriceList
     attempts: int = 0
+    output_seen: int = 0
 
     @classmethod
     def of(cls, job: Job, target: Target, known: catalog.Catalog) -> Self:
@@ -41,6 +44,7 @@ class Tracked(Struct, kw_only=True):
             quote=quote,
             prices=known.pricing.prices.at(quote.stamp),
             attempts=job.attempts,
+            output_seen=job.output_seen,
         )
 
     @property
@@ -94,7 +98,9 @@ def abandon(job: Tracked, last_error: str, unknown_state: str) -> EndJob:
         detail += f"; unknown state: {unknown_state}"
     if last_error:
         detail += f"; last error: {last_error}"
-    return _ending(job, Outcome(status=Status.ABANDONED, detail=detail), {})
+    outcome = _outcome(job, Status.ABANDONED, Reading())
+    outcome.detail = detail
+    return _ending(job, outcome, {})
 
 
 def error_of(job: Tracked, seen: Observation) -> str:
@@ -106,13 +112,19 @@ def garbled(error: str) -> Observation:
 
 
 def _priced(job: Tracked, seen: Observation) -> Outcome:
-    outcome = endings.outcome_of(Status(seen.state), seen.reading, job.quote, job.prices, job.target)
+    outcome = _outcome(job, Status(seen.state), seen.reading)
     outcome.work_began = outcome.work_began or not seen.never_ran
     if job.slow:
         outcome.floor = None  # the quote of a batch keeps only the sum of its lines
     if seen.billed_lines == 0 and seen.state is State.SUCCEEDED:
         outcome.cost = Cost(items=[])
     return outcome
+
+
+def _outcome(job: Tracked, status: Status, reading: Reading) -> Outcome:
+    if job.output_seen:
+        fall_back_on_seen(reading, job.output_seen)
+    return endings.outcome_of(status, reading, job.quote, job.prices, job.target)
 
 
 def _ending(job: Tracked, outcome: Outcome, extra: dict[str, Any]) -> EndJob:

@@ -140,5 +140,9 @@ def note_tenants_look(job: Tracked, sighting: Sighting) -> None:
         JobPoll.objects.create(**record)
 
 
+def note_output(req_id: str, tokens: int) -> None:
+    Job.objects.filter(pk=req_id, output_seen__lt=tokens).update(output_seen=tokens)
+
+
 def _json(rows: Sequence[dict[str, Any]]) -> str:
     return msgspec.json.encode(rows).decode()

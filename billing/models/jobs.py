@@ -41,6 +41,7 @@ class Job(Leased):
     last_unknown_state = models.TextField(default="")
     last_error = models.TextField(default="")
     refused_since = models.DateTimeField(null=True)  # each poll since was throttled or had its key rejected
+    output_seen = models.BigIntegerField(default=0)  # tokens that were streamed to the tenant, for the floor
 
     ended_at = models.DateTimeField(null=True)
     credits = credits_field(null=True)  # as charged by its settlement, or by the correction of that

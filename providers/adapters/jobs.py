@@ -78,6 +78,7 @@ class Observation(Struct, kw_only=True):
     fault: Fault | None = None  # with GARBLED: the provider refused us, so this was no attempt
     retry_after_seconds: float | None = None
     then: "Fetch | None" = None  # with RUNNING: the work is over, and this fetch reads how it ended
+    output_seen: int = 0  # tokens of a streamed job, kept roughly up to date while they pass
     results: list[Result] = []  # grows as a batch's results arrive; the caller takes them out as it goes
     billed_lines: int | None = None  # set where the results are the cost: how many the provider counts
 

@@ -90,7 +90,14 @@ class Watcher:
 class _Stream(ResponseStream):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(OPENAI)
-        self._watcher = watcher
+        self._watcher, self._unmeasured_bytes = watcher, 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        ready = super().feed(chunk)
+        self._unmeasured_bytes += len(chunk)
+        if self._unmeasured_bytes > self._gauge.WINDOW_BYTES:
+            self._watcher.observation.output_seen, self._unmeasured_bytes = self._gauge.tokens(), 0
+        return ready
 
     def event(self, data: bytes) -> Verdict:
         if event := decode(data, _EVENT):

@@ -239,6 +239,25 @@ def test_canceling_pays_the_floor_and_canceling_too_late_pays_the_cost(provider,
     assert (outsider.settlement().status, outsider.settlement().cost_usd) == ("succeeded", ONE_CALL)
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+def test_canceling_a_stream_just_before_its_end_pays_for_the_output_that_was_seen(provider, acme, resumed):
+    job = provider.later({"id": "r1", "status": "in_progress"}, lambda ending: job.update(status=ending))
+    created = sse({"type": "response.created", "response": job})
+    deltas = [sse({"type": "response.output_text.delta", "delta": "word" * 1000})] * 12
+    provider.event_seconds = 0.01
+    if resumed:
+        provider.reply_next(json.dumps(job))
+        acme.background()
+    provider.script.append(lambda request: provider.stream(request, [created, *deltas]))
+    list(acme.openai.responses.retrieve("r1", stream=True) if resumed else acme.background(stream=True))
+
+    acme.openai.responses.cancel("r1")
+
+    row = acme.settlement()
+    assert (row.status, row.basis, 7000 <= row.output_tokens <= 12_000) == ("canceled", "floor", True)
+    assert row.credits > row.estimate * Decimal("1.5")
+
+
 def test_an_error_that_a_tenants_poll_provokes_neither_ends_nor_pauses_anything(provider, acme, clock):
     response = acme.background()
     for status in (400, 429):
