@@ -405,6 +405,7 @@ class Migration(migrations.Migration):
                 ("last_unknown_state", models.TextField(default="")),
                 ("last_error", models.TextField(default="")),
                 ("refused_since", models.DateTimeField(null=True)),
+                ("output_seen", models.BigIntegerField(default=0)),
                 ("ended_at", models.DateTimeField(null=True)),
                 ("credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
                 ("basis", models.TextField(default="")),
