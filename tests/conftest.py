@@ -4,6 +4,7 @@ pytest_plugins = [
     "tests.support.api",
     "tests.support.database",
     "tests.support.gateway",
+    "tests.support.installation",
     "tests.support.pages",
     "tests.support.simulators",
 ]

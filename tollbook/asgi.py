@@ -24,7 +24,9 @@ class Application:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
-        elif self.gateway and (scope["path"].startswith("/p/") or scope["type"] == "websocket"):
+        elif self.gateway and (
+            scope["path"].startswith("/p/") or scope["type"] == "websocket" or settings.ROLE == "gateway"
+        ):
             await self.gateway(scope, receive, send)
         else:
             await self.web(scope, _in_time(receive), send)

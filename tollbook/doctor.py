@@ -14,7 +14,7 @@ from msgspec import Struct
 from billing import schema
 from billing.book.spool import Spool
 from billing.jobs import control
-from billing.models import Account, ParkedOperation, Reservation
+from billing.models import Account, Heartbeat, ParkedOperation, Reservation
 from providers.models import Upstream
 from tenants.models import Tenant
 from tollbook import database, encryption, server
@@ -137,13 +137,15 @@ def upstreams() -> Iterator[Finding]:
 
 def background_work() -> Iterator[Finding]:
     late = Now() - timedelta(seconds=LATE_SECONDS)
+    if Heartbeat.objects.filter(process_id="reaper", seen_at__lt=late).exists():
+        yield advice("No worker has had a tick for two minutes. Check that `worker` and `beat` are running.")
     overdue = {
         "holds to reap": Reservation.objects.filter(deadline__lt=late).exists(),
         "credits to expire or grant": Account.objects.filter(due_at__lt=late).exists(),
         "jobs to poll": settings.JOBS_ENABLED and control.status()["poll_lag_seconds"] > LATE_SECONDS,
     }
     if kinds := [kind for kind, is_late in overdue.items() if is_late]:
-        yield Finding(f"There are overdue {' and '.join(kinds)}. Check that `worker` and `beat` are running.")
+        yield Finding(f"There are overdue {' and '.join(kinds)}. Start `worker` and `beat`, or add workers.")
     if parked := ParkedOperation.objects.count():
         yield Finding(f"Money operations that failed and are parked: {parked:,}. See /api/v1/status.")
     locks = _setting("max_locks_per_transaction") * _setting("max_connections")

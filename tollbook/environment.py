@@ -78,6 +78,15 @@ def database(url: str) -> Any:
     return {**config, "ENGINE": "django_tenants.postgresql_backend", "OPTIONS": options}
 
 
+def broker(name: str) -> str:
+    url = text(name) or "filesystem://"
+    if url != "filesystem://" and not re.match(r"(rediss?|redis\+socket|sentinel|amqps?|pyamqp)://", url):
+        raise ImproperlyConfigured(
+            f"{name} is not a URL like redis://host:6379/0 or amqp://user:password@host."
+        )
+    return url
+
+
 def email(name: str) -> dict[str, Any]:
     """Django's mail settings. With no URL the host is empty, and nothing is sent."""
     if not text(name):

@@ -66,13 +66,16 @@ def _labelled(
 def _open_work() -> Iterator[Metric]:
     now = timezone.now()
     holds = Reservation.objects.aggregate(calls=Count("pk", filter=Q(submit_seq=None)), due=Min("deadline"))
-    gateways = Heartbeat.objects.filter(seen_at__gt=now - RECENT).aggregate(
-        n=Count("pk"), spool=Max("spooled")
-    )
+    beats = Heartbeat.objects.exclude(process_id="reaper")
+    reaped_at = Heartbeat.objects.filter(process_id="reaper").values_list("seen_at", flat=True).first()
+    gateways = beats.filter(seen_at__gt=now - RECENT).aggregate(n=Count("pk"), spool=Max("spooled"))
     jobs = control.status()
     overdue_seconds = max(0, (now - (holds["due"] or now)).total_seconds())
     yield _gauge("calls_in_flight", "Open reservations that are not jobs.", holds["calls"])
     yield _gauge("reaper_lag_seconds", "How far the most overdue hold is past its deadline.", overdue_seconds)
+    yield _gauge(
+        "last_tick_timestamp_seconds", "When a worker last reaped.", reaped_at and reaped_at.timestamp()
+    )
     yield _gauge("metering_processes", "Processes that hold reservations, heard from in 30 s.", gateways["n"])
     yield _gauge("spooled_operations", "Operations waiting in the fullest host's spool.", gateways["spool"])
     yield _gauge("parked_operations", "Operations that failed and wait.", ParkedOperation.objects.count())

@@ -3,25 +3,29 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http import HttpRequest, HttpResponseBase, HttpResponsePermanentRedirect, JsonResponse
 from django.http.request import split_domain_port
-from django.middleware import security
 
 from tollbook.logs import request_id
 
 View = Callable[[HttpRequest], HttpResponseBase]
 
 
-class SecurityMiddleware(security.SecurityMiddleware):
-    """Django's, with a content security policy and with no redirect to HTTPS on loopback."""
+def secure(view: View) -> View:
+    """Add the content security policy, and insist on HTTPS where it is in use, except on loopback."""
 
-    def process_request(self, request: HttpRequest) -> Any:
-        host, _ = split_domain_port(request.get_host())
-        return None if host in settings.LOOPBACK_HOSTS else super().process_request(request)
-
-    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        plain = settings.SECURE_SSL_REDIRECT and not request.is_secure()
+        if plain and split_domain_port(request.get_host())[0] not in settings.LOOPBACK_HOSTS:
+            return HttpResponsePermanentRedirect(settings.PUBLIC_URL + request.get_full_path(), preserve_request=True)
+        response = view(request)
+        if plain:
+            for cookie in response.cookies.values():
+                cookie["secure"] = ""
         response.headers.setdefault("Content-Security-Policy", settings.CONTENT_SECURITY_POLICY)
-        return super().process_response(request, response)
+        return response
+
+    return middleware
 
 
 def identify(view: View) -> View:

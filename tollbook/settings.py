@@ -22,7 +22,7 @@ DATA_DIR = (
 )
 ADDRESS_FILE = DATA_DIR / "address"  # where the server last listened
 SECRET_KEY_FILE = DATA_DIR / "secret.key"
-SECRET_KEY = env.text("TOLLBOOK_SECRET_KEY") or (new_secret() if _stateless else kept_secret(SECRET_KEY_FILE))
+SECRET_KEY = env.text("TOLLBOOK_SECRET_KEY") or (new_secret() if _stateless else kept_secret(SECRET_KEY_FILE, 48))
 # The first key encrypts provider credentials; the others still decrypt.
 ENCRYPTION_KEYS = env.keys("TOLLBOOK_ENCRYPTION_KEYS") or (
     [new_secret()] if _stateless else KeyFile(DATA_DIR / "encryption.key")
@@ -56,6 +56,7 @@ CSRF_TRUSTED_ORIGINS = [CONFIGURED_URL] if CONFIGURED_URL else []
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 if SECURE_SSL_REDIRECT:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = [""]  # tollbook.middleware.secure redirects, so that loopback can be spared
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CONTENT_SECURITY_POLICY = (
@@ -102,7 +103,8 @@ DATABASE_ROUTERS = ["django_tenants.routers.TenantSyncRouter"]
 
 MIDDLEWARE = [
     "tollbook.middleware.identify",
-    "tollbook.middleware.SecurityMiddleware",
+    "django.middleware.security.SecurityMiddleware",
+    "tollbook.middleware.secure",
     "tollbook.middleware.limit_size",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -180,7 +182,7 @@ LOGGING = {
     },
 }
 
-CELERY_BROKER_URL = env.text("CELERY_BROKER_URL") or "filesystem://"
+CELERY_BROKER_URL = env.broker("CELERY_BROKER_URL")
 LOCAL_BROKER = CELERY_BROKER_URL == "filesystem://"
 BROKER_DIR = DATA_DIR / "broker"
 # The beat schedule: a task of billing/tasks.py, and the seconds between its ticks.

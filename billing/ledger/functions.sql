@@ -10,6 +10,8 @@ CREATE OR REPLACE FUNCTION public.ledger_create(schema text) RETURNS void LANGUA
 DECLARE
     definition text;
 BEGIN
+    -- This waits out a migration of the template, so that its table and its record are copied alike.
+    LOCK TABLE ledger_template.ledger_entry IN ROW EXCLUSIVE MODE;
     EXECUTE format($ddl$
         CREATE SCHEMA %1$I;
         CREATE TABLE %1$I.django_migrations (LIKE ledger_template.django_migrations INCLUDING ALL);

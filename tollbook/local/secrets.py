@@ -10,16 +10,16 @@ from pathlib import Path
 from tollbook.local import files
 
 
-def new_secret() -> str:
-    """256 random bits, in the form that Fernet takes as a key."""
-    return base64.urlsafe_b64encode(os.urandom(32)).decode()
+def new_secret(size_bytes: int = 32) -> str:
+    """At its default size, this is what Fernet takes as a key."""
+    return base64.urlsafe_b64encode(os.urandom(size_bytes)).decode()
 
 
-def kept_secret(path: Path) -> str:
+def kept_secret(path: Path, size_bytes: int = 32) -> str:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(new_secret())
+            draft.write(new_secret(size_bytes))
             draft.flush()
             os.fsync(draft.fileno())
             # A link fails if another process got there first, so all of them end up with one secret.
