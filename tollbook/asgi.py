@@ -6,20 +6,17 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 import django
-from a2wsgi import WSGIMiddleware
 from django.conf import settings
-from django.core.handlers.wsgi import WSGIHandler
 
 django.setup()
 
-WEB_THREADS = 8
+from tollbook.web import Web  # noqa: E402 (it loads models)
 
 
 class Application:
     def __init__(self) -> None:
         self.gateway: Any = None
-        # A fixed pool of threads keeps its database connections, and streams exports without buffering them.
-        self.web = WSGIMiddleware(WSGIHandler(), workers=WEB_THREADS)  # type: ignore[arg-type]
+        self.web = Web()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":

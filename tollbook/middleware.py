@@ -3,7 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponseBase, HttpResponsePermanentRedirect, JsonResponse
+from django.http import HttpRequest, HttpResponseBase, HttpResponsePermanentRedirect
 from django.http.request import split_domain_port
 
 from tollbook.logs import request_id
@@ -17,7 +17,9 @@ def secure(view: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         plain = settings.SECURE_SSL_REDIRECT and not request.is_secure()
         if plain and split_domain_port(request.get_host())[0] not in settings.LOOPBACK_HOSTS:
-            return HttpResponsePermanentRedirect(settings.PUBLIC_URL + request.get_full_path(), preserve_request=True)
+            return HttpResponsePermanentRedirect(
+                settings.PUBLIC_URL + request.get_full_path(), preserve_request=True
+            )
         response = view(request)
         if plain:
             for cookie in response.cookies.values():
@@ -40,18 +42,5 @@ def identify(view: View) -> View:
             request_id.reset(token)
         response.headers.setdefault("x-tollbook-request-id", request.req_id)
         return response
-
-    return middleware
-
-
-def limit_size(view: View) -> View:
-    """Refuse a large body before reading it. Django's own limit leaves out files and parsed streams."""
-
-    def middleware(request: HttpRequest) -> HttpResponseBase:
-        length = request.META.get("CONTENT_LENGTH") or "0"
-        if length.isdecimal() and int(length) > settings.MAX_REQUEST_BYTES:
-            message = f"The request is larger than {settings.MAX_REQUEST_BYTES:,} bytes. Send less at a time."
-            return JsonResponse({"error": {"code": "request_too_large", "message": message}}, status=413)
-        return view(request)
 
     return middleware

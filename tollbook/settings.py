@@ -22,7 +22,9 @@ DATA_DIR = (
 )
 ADDRESS_FILE = DATA_DIR / "address"  # where the server last listened
 SECRET_KEY_FILE = DATA_DIR / "secret.key"
-SECRET_KEY = env.text("TOLLBOOK_SECRET_KEY") or (new_secret() if _stateless else kept_secret(SECRET_KEY_FILE, 48))
+SECRET_KEY = env.text("TOLLBOOK_SECRET_KEY") or (
+    new_secret() if _stateless else kept_secret(SECRET_KEY_FILE, 48)
+)
 # The first key encrypts provider credentials; the others still decrypt.
 ENCRYPTION_KEYS = env.keys("TOLLBOOK_ENCRYPTION_KEYS") or (
     [new_secret()] if _stateless else KeyFile(DATA_DIR / "encryption.key")
@@ -105,7 +107,6 @@ MIDDLEWARE = [
     "tollbook.middleware.identify",
     "django.middleware.security.SecurityMiddleware",
     "tollbook.middleware.secure",
-    "tollbook.middleware.limit_size",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -73,15 +73,6 @@ def test_pages_allow_no_inline_code_and_carry_a_request_id(database, client):
     assert reply["x-tollbook-request-id"] != client.get("/nowhere")["x-tollbook-request-id"]
 
 
-def test_an_oversized_body_is_refused_unread(client, settings):
-    settings.MAX_REQUEST_BYTES = 100
-
-    reply = client.post("/api/v1/tenants", b" " * 101, content_type="application/json")
-
-    assert reply.status_code == 413
-    assert "100 bytes" in reply.text
-
-
 def test_a_log_line_is_one_json_object_with_the_request_id():
     record = logging.makeLogRecord({"msg": "two\nlines %s", "args": ("\ud800",), "adopted": 3})
     token = request_id.set("web_1")

@@ -1,0 +1,71 @@
+"""Pages and the API through the real server."""
+
+import socket
+from contextlib import ExitStack
+
+import pytest
+from django.http import StreamingHttpResponse
+from django.urls import path
+
+from tests.support.books import key_for
+from tollbook import web
+
+urlpatterns = [
+    path("export", lambda request: StreamingHttpResponse(b"x" * 2**16 for _ in range(500))),
+    path("small", lambda request: StreamingHttpResponse([b"ok"])),
+]
+
+
+@pytest.fixture
+def headers(database):
+    key = key_for(None, scopes=["operator"])
+    return {"authorization": f"Bearer {key}", "content-type": "application/json"}
+
+
+def send_from_many(stack, server, request):
+    clients = []
+    for _ in range(web.THREADS + 1):
+        clients.append(stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=30)))
+        clients[-1].sendall(request)
+    return clients
+
+
+def test_a_body_arrives_whole_with_or_without_a_stated_length(server, headers):
+    padding = b" " * 3 * web.CHUNK_BYTES
+    bodies = [padding + b'{"slug": "a", "name": "A"}', iter([b'{"slug": "b",', padding, b'"name": "B"}'])]
+
+    replies = [server.http.post("/api/v1/tenants", content=body, headers=headers) for body in bodies]
+
+    assert [reply.json()["slug"] for reply in replies] == ["a", "b"]
+
+
+def test_an_oversized_body_is_refused_with_or_without_a_stated_length(server, headers, settings):
+    settings.MAX_REQUEST_BYTES = 100
+
+    for body in (b" " * 101, iter([b" " * 101])):
+        reply = server.http.post("/api/v1/tenants", content=body, headers=headers)
+        assert reply.status_code == 413
+        assert "100 bytes" in reply.json()["error"]["message"]
+
+
+def test_slow_senders_hold_no_thread_and_are_timed_out(server, headers, settings):
+    stalled = b"POST /api/v1/tenants HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+    with ExitStack() as stack:
+        send_from_many(stack, server, stalled)
+        assert server.http.get("/api/v1/tenants", headers=headers).status_code == 200
+
+        settings.REQUEST_READ_SECONDS = 0.2
+        assert send_from_many(stack, server, stalled)[0].recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize("leaves", [True, False])
+def test_clients_that_leave_or_stop_reading_give_their_threads_back(server, settings, leaves):
+    settings.ROOT_URLCONF, settings.REQUEST_READ_SECONDS = __name__, 1
+    with ExitStack() as stack:
+        clients = send_from_many(stack, server, b"GET /export HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        for client in clients:
+            assert client.recv(12) == b"HTTP/1.1 200"
+            if leaves:
+                client.close()
+
+        assert server.http.get("/small").text == "ok"
