@@ -35,6 +35,11 @@ class Access:
     def sees_cost(self) -> bool:
         return self.is_operator or self.tenant.sees_cost
 
+    @property
+    def authority(self) -> dict[str, Any]:
+        """Who asks, as the services take it."""
+        return {"actor": self.actor, "by_operator": self.is_operator}
+
 
 class SignedInRequest(HttpRequest):
     user: User

@@ -18,7 +18,7 @@ def credits(amount: Figure, places: int = 2) -> str:
         return UNKNOWN
     amount = Decimal(amount)
     if amount:
-        places = max(places, min(1 - amount.adjusted(), _places(amount)))
+        places = max(places, min(1 - amount.adjusted(), places_in(amount)))
     return _written(amount.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP))
 
 
@@ -26,7 +26,7 @@ def exact(amount: Figure, places: int = 0) -> str:
     """Every digit, and at least `places`."""
     if amount is None or amount == "":
         return UNKNOWN
-    return credits(amount, max(places, _places(Decimal(amount))))
+    return credits(amount, max(places, places_in(Decimal(amount))))
 
 
 def signed(amount: Figure, places: int = 2) -> str:
@@ -106,7 +106,7 @@ def words(name: object) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _places(amount: Decimal) -> int:
+def places_in(amount: Decimal) -> int:
     return -int(amount.normalize().as_tuple().exponent)
 
 

@@ -11,7 +11,12 @@ class Link(NamedTuple):
 
 TENANT_LINKS = [
     Link("", "Overview", "dashboard:overview", "overview"),
-    # Section "Billing"
-    # Section "Build"
-    # Section "Settings"
+    Link("", "Activity", "dashboard:activity", "activity"),
+    Link("", "Open holds", "dashboard:holds", "clock"),
+    Link("Billing", "Credits", "dashboard:credits", "coins"),
+    Link("Billing", "Budgets", "dashboard:budgets", "gauge", owners_only=True),
+    Link("Billing", "Prices", "dashboard:prices", "tag"),
+    Link("Build", "First call", "dashboard:first-call", "code"),
+    Link("Build", "API keys", "dashboard:keys", "key", owners_only=True),
+    Link("Settings", "Members", "dashboard:members", "people", owners_only=True),
 ]

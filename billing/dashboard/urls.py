@@ -1,11 +1,28 @@
 from django.urls import include, path
 
 from billing.dashboard import home
-from billing.dashboard.accounts import passwords, signin
-from billing.dashboard.pages import overview
+from billing.dashboard.accounts import joining, passwords, signin
+from billing.dashboard.pages import activity, budgets, credits, first_call, keys, members, prices, record, overview
 
 tenant_patterns = [
     path("", overview.overview, name="overview"),
+    path("activity", activity.activity, name="activity"),
+    path("activity/export", activity.export, name="export"),
+    path("records/<str:req_id>", record.record, name="record"),
+    path("holds", credits.holds, name="holds"),
+    path("credits", credits.credits, name="credits"),
+    path("budgets", budgets.budgets, name="budgets"),
+    path("budgets/<int:budget_id>", budgets.edit_budget, name="budget"),
+    path("budgets/<int:budget_id>/delete", budgets.delete_budget, name="delete-budget"),
+    path("prices", prices.prices, name="prices"),
+    path("first-call", first_call.first_call, name="first-call"),
+    path("keys", keys.keys, name="keys"),
+    path("keys/new", keys.new_key, name="new-key"),
+    path("keys/<slug:key_id>", keys.edit_key, name="key"),
+    path("keys/<slug:key_id>/revoke", keys.revoke_key, name="revoke-key"),
+    path("members", members.members, name="members"),
+    path("members/<int:member_id>", members.change_member, name="member"),
+    path("members/invitations/<int:invitation_id>/withdraw", members.withdraw_invitation, name="withdraw"),
 ]
 
 urlpatterns = [
@@ -18,6 +35,7 @@ urlpatterns = [
     path("sign-out", signin.sign_out, name="sign-out"),
     path("password", passwords.ask_for_reset, name="password-reset"),
     path("password/<slug:uidb64>/<slug:token>", passwords.SetPassword.as_view(), name="password-set"),
+    path("join/<slug:secret>", joining.invitation, name="invitation"),
     path("account", passwords.account, name="account"),
     path("account/authenticator", signin.set_up_authenticator, name="authenticator"),
 ]

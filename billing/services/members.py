@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import transaction
 
-from billing.models import AuditEvent
+from billing.models import AuditEvent, UnprovenAddress
 from billing.services.editing import assign, edit, invalid, locked
 from tenants.models import Membership, Tenant
 
@@ -20,6 +20,12 @@ def add_member(tenant: Tenant, *, email: str, role: str, actor: str) -> Membersh
     assign(member, {"role": role}, ["role"])
     if tenant.memberships.filter(user=member.user).exists():
         raise invalid("email", "This person is a member already. Change their role instead.", "unique")
+    if UnprovenAddress.objects.filter(user=member.user).exists():
+        raise invalid(
+            "email",
+            "Nobody has shown that this account belongs to this address. "
+            "Send an invitation, or have them reset their password first.",
+        )
     member.save()
     AuditEvent.record(actor, "member.add", member.user.email, tenant.pk, role=role)
     return member

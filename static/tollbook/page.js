@@ -68,12 +68,13 @@ document.querySelector("main [aria-invalid=true]")?.focus();
 const currentLink = document.querySelector(".nav [aria-current]");
 if (currentLink) currentLink.parentElement.scrollLeft = currentLink.offsetLeft - innerWidth / 3;
 
-// A region with data-live refreshes by htmx, but not in a hidden tab, under a selection or behind the drawer.
+// A region with data-live refreshes by htmx, but not while it is out of sight or a reader is about to use it.
 on("htmx:beforeRequest", "[data-live]", (region, event) => {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && selection.containsNode(region, true);
   const covered = document.querySelector("dialog[open]")?.contains(region) === false;
-  if (document.hidden || selecting || covered) event.preventDefault();
+  const pointing = region.querySelector("tr:hover [data-row-link]");
+  if (document.hidden || selecting || covered || pointing) event.preventDefault();
 });
 
 // A swap keeps how far each table was scrolled sideways.

@@ -14,7 +14,7 @@ from billing.dashboard.access import SignedInRequest, actor_of, is_operator, sig
 from billing.dashboard.accounts import links, throttle
 from billing.dashboard.accounts.forms import ChangePasswordForm, NewPasswordForm, ResetForm
 from billing.dashboard.accounts.signin import came_by_link_just_now
-from billing.models import AuditEvent
+from billing.models import AuditEvent, UnprovenAddress
 
 RESET_MAILS_PER_WINDOW = 3
 
@@ -45,6 +45,7 @@ class SetPassword(PasswordResetConfirmView):
 
     def form_valid(self, form: Any) -> HttpResponse:
         response = super().form_valid(form)
+        UnprovenAddress.objects.filter(user=form.user).delete()
         throttle.forgive(self.request, "password", form.user.username)
         AuditEvent.record(actor_of(form.user), "user.password", form.user.username)
         messages.success(self.request, "The password is set. Sign in with it.")

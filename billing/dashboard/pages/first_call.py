@@ -1,0 +1,60 @@
+"""Snippets to paste, with this installation's address and a model that the tenant may call."""
+
+from django.conf import settings
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+
+from billing import catalog
+from billing.dashboard.access import TenantRequest, tenant_page
+from billing.dashboard.forms import upstreams_of
+from billing.dashboard.pages.prices import priced_models
+from providers.adapters import ADAPTERS
+from providers.adapters.base import Route
+from tenants.models import Tenant
+
+CHAT = "/chat/completions"
+LANGUAGES = {"curl": "curl", "python": "Python", "javascript": "JavaScript"}
+# A small chat model of each provider has one of these in its name. The earlier ones are preferred.
+SMALL_MODELS = ("gpt-4o-mini", "claude-haiku-4-5", "gemini-2.5-flash", "mistral-small", "chat", "mini", "instant", "grok")
+
+
+@tenant_page
+def first_call(request: TenantRequest, tenant: Tenant) -> HttpResponse:
+    if not (upstreams := upstreams_of(tenant)):
+        return render(request, "dashboard/first_call.html")
+    usual = next((name for name, provider in upstreams.items() if provider == "openai"), next(iter(upstreams)))
+    name = name if (name := request.GET.get("upstream", "")) in upstreams else usual
+    language = language if (language := request.GET.get("language", "")) in LANGUAGES else "curl"
+    provider = upstreams[name]
+    adapter, base_url = ADAPTERS[provider], f"{settings.PUBLIC_URL}/p/{name}"
+    context = {
+        "upstreams": upstreams,
+        "upstream": name,
+        "base_url": base_url,
+        "languages": LANGUAGES,
+        "language": language,
+        "routes": adapter.routes,
+        "has_key": tenant.keys.filter(revoked_at=None).exists(),
+        "code": _code(provider, adapter.routes, language, base_url, _model(tenant, name, provider)),
+    }
+    return render(request, "dashboard/first_call.html", context)
+
+
+def _code(provider: str, routes: list[Route], language: str, base_url: str, model: str) -> str:
+    """Empty for a provider with no chat route."""
+    if provider not in ("anthropic", "gemini"):
+        chat = next((route.path for route in routes if route.path.endswith("/v1" + CHAT)), "")
+        if not chat:
+            return ""
+        provider, base_url = "openai", base_url + chat.removesuffix(CHAT)
+    context = {"language": language, "base_url": base_url, "model": model}
+    return render_to_string(f"dashboard/snippets/{provider}.txt", context).strip()
+
+
+def _model(tenant: Tenant, upstream: str, provider: str) -> str:
+    view = catalog.fresh()
+    target = view.pricing.upstreams.get(upstream)
+    models = [*(target.model_names if target else ())] or [m for _, m in priced_models(view, tenant, {provider})]
+    small = (model for part in SMALL_MODELS for model in sorted(models, key=len) if part in model)
+    return next(small, models[0] if models else "MODEL")
