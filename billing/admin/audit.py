@@ -32,7 +32,7 @@ def _changes(event: AuditEvent) -> list[tuple[str, str]]:
     return [(name, written(value)) for name, value in event.changes.items()]
 
 
-def _in_brief(event: AuditEvent) -> str:
+def in_brief(event: AuditEvent) -> str:
     return "; ".join(f"{name}: {value}" for name, value in _changes(event) if value != "none")[:200]
 
 
@@ -55,7 +55,7 @@ class AuditLog(Table):
         Column("Subject", "subject", css="clip"),
         Column("By", "actor", css="clip wide-only"),
         Column("Tenant", "tenant", tenant_link, "clip wide-only"),
-        Column("Changes", _in_brief, css="clip muted wide-only"),
+        Column("Changes", in_brief, css="clip muted wide-only"),
     ]
     facts = [
         *list_display[:2],

@@ -47,8 +47,12 @@ def two_lines(first: object, second: object) -> str:
     return format_html("{}<small>{}</small>", first, second)
 
 
+def yes_or_no(truth: bool) -> str:
+    return "Yes" if truth else "No"
+
+
 def tenant_link(tenant: Tenant) -> str:
-    return link(url("dashboard:overview", tenant.slug), tenant.name)
+    return link(url("admin:tenants-detail", tenant.slug), tenant.name)
 
 
 TENANT = Column("Tenant", "tenant", tenant_link, "clip")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from django.contrib import admin, messages
 from django.contrib.admin.exceptions import DisallowedModelAdminLookup
@@ -92,6 +93,7 @@ class Table(admin.ModelAdmin):
     buttons: Sequence[Button] = ()
     change_list_template = "admin/list.html"
     change_form_template = "admin/detail.html"
+    url_field = "pk"  # what names a row in its URLs
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
     actions = None
@@ -112,7 +114,11 @@ class Table(admin.ModelAdmin):
         return lookup in offered
 
     def row_url(self, row: Any) -> str:
-        return url(f"admin:{self.slug}-detail", row.pk)
+        return url(f"admin:{self.slug}-detail", getattr(row, self.url_field))
+
+    def back(self, row: Any = None) -> tuple[str, str]:
+        """The label and URL of a row's page, or of the list."""
+        return (str(row), self.row_url(row)) if row else (self.title, url(f"admin:{self.slug}"))
 
     def list_context(self, request: OperatorRequest) -> dict[str, Any]:
         """More for a `change_list_template` of one's own."""
@@ -122,6 +128,9 @@ class Table(admin.ModelAdmin):
         """More for a `change_form_template` of one's own, or another `heading`."""
         return {}
 
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        return super().get_object(request, object_id, None if self.url_field == "pk" else self.url_field)
+
     def find(self, request: HttpRequest, pk: str) -> Any:
         if (row := self.get_object(request, pk)) is None:
             raise Http404
@@ -129,7 +138,7 @@ class Table(admin.ModelAdmin):
 
     def changelist_view(self, request: Any, extra_context: Any = None) -> HttpResponse:
         try:
-            if "\0" in "".join(request.GET.values()):  # type: ignore[unused-ignore]
+            if "\0" in unquote(request.GET.urlencode()):
                 raise IncorrectLookupParameters
             found: Any = self.get_changelist_instance(request)
         except (IncorrectLookupParameters, DisallowedModelAdminLookup):
@@ -152,7 +161,7 @@ class Table(admin.ModelAdmin):
             "heading": row,
             "facts": [(column.label, column(row)) for column in self.facts or self.list_display],
             "buttons": [
-                (button, url(f"admin:{self.slug}-button", row.pk, button.name))
+                (button, url(f"admin:{self.slug}-button", pk, button.name))
                 for button in self.buttons
                 if button.when(row)
             ],
@@ -171,4 +180,4 @@ class Table(admin.ModelAdmin):
             messages.error(request, " ".join(error.messages))
         else:
             messages.success(request, button.done)
-        return redirect(self.row_url(row) if self.get_object(request, pk) else url(f"admin:{self.slug}"))
+        return redirect(self.back(self.get_object(request, pk))[1])
