@@ -1,6 +1,6 @@
 """An id in a request passes only if it is this tenant's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from billing.book import Reason, Refused
 from billing.models import OwnedId
@@ -27,6 +27,14 @@ def check_owned(tenant_id: int, upstream: str, refs: Sequence[Ref], *, exempt: b
                 f"There is no {ref.kind} {clean(ref.id)}. Use an id that this tenant made here.",
             )
     return mine
+
+
+def passed_tokens(records: Iterable[OwnedId]) -> int:
+    """The input that these ids stand for. Those from one request overlap, so only the largest counts."""
+    sizes: dict[str, int] = {}
+    for record in records:
+        sizes[record.req_id] = max(record.input_tokens, sizes.get(record.req_id, 0))
+    return sum(sizes.values())
 
 
 def visible(tenant_id: int, upstream: str, kind: str, ids: Sequence[str], *, exempt: bool) -> dict[str, str]:

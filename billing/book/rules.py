@@ -14,6 +14,7 @@ from billing.ledger.rows import Basis, Kind, Row
 from billing.money import ZERO, round_usd, to_credits
 from billing.text import clean
 from providers.outcomes import Outcome, Status, Unpriced, total_usd
+from providers.usage import Usage
 
 MAX_DETAIL = 1000
 
@@ -249,10 +250,9 @@ def _price(row: Row, op: Settle, charge: Charge, credits_per_usd: Decimal) -> No
 
 
 def _own_created(books: Books, account: Account, row: Row, outcome: Outcome) -> None:
-    if outcome.created:
-        # A later request that continues from this one reads all of it as input.
-        used = outcome.usage
-        size = (
-            used and used.input_tokens + used.cache_read_tokens + used.cache_write_tokens + used.output_tokens
-        )
-        books.own(account, row.upstream, row.req_id, outcome.created, input_tokens=size or 0)
+    for ref in outcome.created:
+        used = outcome.usage or Usage()
+        size = used.output_tokens
+        if ref.kind != "item":  # a request that continues from a response reads its input again too
+            size += used.input_tokens + used.cache_read_tokens + used.cache_write_tokens
+        books.own(account, row.upstream, row.req_id, [ref], input_tokens=size)

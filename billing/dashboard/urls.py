@@ -2,7 +2,17 @@ from django.urls import include, path
 
 from billing.dashboard import home
 from billing.dashboard.accounts import joining, passwords, signin
-from billing.dashboard.pages import activity, budgets, credits, first_call, keys, members, prices, record, overview
+from billing.dashboard.pages import (
+    activity,
+    budgets,
+    credits,
+    first_call,
+    keys,
+    members,
+    overview,
+    prices,
+    record,
+)
 
 tenant_patterns = [
     path("", overview.overview, name="overview"),

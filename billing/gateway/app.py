@@ -131,7 +131,7 @@ class Visit:
         return await self.look_up(check, otherwise={})
 
     def reservation(self, call: Call, owned: dict[Ref, OwnedId]) -> Reserve:
-        passed_tokens = sum([record.input_tokens for record in owned.values()])
+        passed_tokens = ownership.passed_tokens(owned.values())
         reserve = call.reservation(
             self.catalog, process_id=self.writer.process_id, passed_tokens=passed_tokens
         )

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from django.conf import settings
 from msgspec.structs import replace
 
-from billing import catalog
+from billing import catalog, ownership
 from billing.book import Own, Reason, Refused, Reserve, limits
 from billing.book.refusals import unpriced
 from billing.calls import Call
@@ -98,7 +98,7 @@ async def _sized(visit: "Visit", lines: Iterator[Line]) -> Manifest:
     while page := [line async for line in _in_slices(islice(lines, LINES_PER_LOOKUP))]:
         owned = await _owned(visit, page)
         async for line in _in_slices(page):
-            passed_tokens = sum(owned[ref].input_tokens for ref in line.refs if ref in owned)
+            passed_tokens = ownership.passed_tokens(owned[ref] for ref in line.refs if ref in owned)
             for demand in line.demands:
                 if (kind := (demand.model, demand.output_limit == 0)) not in checked:
                     await _check_model(visit, line, demand)

@@ -104,7 +104,7 @@ class OpenRouter(JsonHost):
     base_url = "https://openrouter.ai"
     credential_variable = "OPENROUTER_API_KEY"
     balance_errors = errors_like("Key limit exceeded")
-    _v1 = Routes("/api/v1", Dialect(cost=openrouter_cost, ask_for_usage=False))
+    _v1 = Routes("/api/v1", Dialect(cost=openrouter_cost, needs_price=False, ask_for_usage=False))
     routes = _v1.chat() + _v1.responses() + _v1.embeddings() + _v1.models()
 
     def error_body(self, status: int, code: str, message: str) -> bytes:

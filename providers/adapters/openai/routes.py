@@ -52,7 +52,7 @@ class Routes:
         def plan(request: Request, fields: dict[str, str], target: Target) -> Plan:
             planned = planner(dialect, request, fields.get("deployment", ""))
             for demand in planned.demands:
-                demand.cost_reported = dialect.cost is not None
+                demand.cost_reported = not dialect.needs_price
             return localise(planned, target)
 
         return Route(

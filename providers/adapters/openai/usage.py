@@ -97,6 +97,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """How one host departs from OpenAI's format."""
 
     cost: Callable[[Tokens], Decimal | None] | None = None  # the one reported cost that we trust
+    needs_price: bool = True  # false where the table knows few of the host's models, and `cost` stands in
     ask_for_usage: bool = True  # a chat stream has usage only with `include_usage`
     only_max_tokens: bool = False  # it may ignore `max_completion_tokens`
     thoughts_in_total: bool = False  # reasoning shows nowhere but in `total_tokens`

@@ -213,3 +213,16 @@ def test_the_exempt_tenant_goes_through_without_credits_or_a_price(server, provi
     row = only_row(tenant)
     assert (row.balance_after, row.input_tokens) == (-credits, 1000)
     assert row.unpriced_reason == (None if credits else "model_unknown")
+
+
+def test_items_named_by_id_count_once_at_the_output_that_they_came_from(server, provider, tenant, key):
+    items = [{"type": "reasoning", "id": f"rs_{n}", "summary": []} for n in range(20)]
+    usage = {"input_tokens": 50_000, "output_tokens": 1000, "total_tokens": 51_000}
+    provider.reply_next(json.dumps({"id": "r1", "status": "completed", "output": items, "usage": usage}))
+
+    for given in "Hi", [{"type": "item_reference", "id": item["id"]} for item in items]:
+        body = {"model": "gpt-4o-mini", "input": given, "max_output_tokens": 100}
+        server.http.post("/p/openai/v1/responses", json=body, headers={"authorization": f"Bearer {key}"})
+
+    first, second = rows_of(tenant)[-2:]
+    assert 1000 <= (second.hold - first.hold) / Decimal("0.000015") < 2000

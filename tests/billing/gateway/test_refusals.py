@@ -119,3 +119,16 @@ def test_a_websocket_upgrade_gets_426(server, provider):
     upgrade = "connection: Upgrade\r\nupgrade: websocket\r\nsec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA=="
 
     assert raw_status(server, f"GET /p/openai/v1/realtime HTTP/1.1\r\nhost: t\r\n{upgrade}\r\n\r\n") == 426
+
+
+@pytest.mark.parametrize(("name", "path", "status"), [("xai", "/v1", 400), ("openrouter", "/api/v1", 200)])
+def test_only_openrouter_may_be_called_with_an_unpriced_model(server, upstream, key, name, path, status):
+    provider = upstream(name)
+
+    reply = server.http.post(
+        f"/p/{name}{path}/chat/completions",
+        content=BODY.replace(b"gpt-4o-mini", b"m9"),
+        headers={"authorization": f"Bearer {key}"},
+    )
+
+    assert (reply.status_code, bool(provider.received)) == (status, status == 200)
