@@ -40,7 +40,7 @@ class NamesField(forms.CharField):
         return list(dict.fromkeys(re.findall(r"[^,\s]+", super().clean(value))))
 
 
-def _limit(label: str) -> forms.IntegerField:
+def limit_field(label: str) -> forms.IntegerField:
     widget = forms.TextInput({"inputmode": "numeric", "placeholder": "No limit"})
     return forms.IntegerField(label=label, required=False, min_value=0, widget=widget)
 
@@ -61,8 +61,8 @@ class KeyForm(forms.Form):
         widget=forms.TextInput({"placeholder": "Any model"}),
         help_text="Separate names with commas. A * matches any text, as in gpt-4o*.",
     )
-    requests_per_minute = _limit("Requests a minute")
-    max_concurrent = _limit("Calls at once")
+    requests_per_minute = limit_field("Requests a minute")
+    max_concurrent = limit_field("Calls at once")
     expires_at = forms.DateTimeField(
         label="Expires",
         required=False,
