@@ -66,7 +66,7 @@ def _step(schema: str) -> Iterator[None]:
         _query("SELECT 1")  # sends the search path, which the commit would otherwise keep
 
 
-def _query(sql: str, *parameters: object) -> list[tuple]:
+def _query(sql: str, *parameters: str | int) -> list[tuple]:
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters or None)
         return cursor.fetchall() if cursor.description else []

@@ -1,6 +1,5 @@
 """The ASGI entry: the gateway at /p/, with no Django middleware on its path, and Django for the rest."""
 
-import asyncio
 import gc
 from contextlib import AsyncExitStack
 from typing import Any
@@ -26,7 +25,7 @@ class Application:
         ):
             await self.gateway(scope, receive, send)
         else:
-            await self.web(scope, _in_time(receive), send)
+            await self.web(scope, receive, send)
 
     async def _live(self, receive: Any, send: Any) -> None:
         await receive()
@@ -41,17 +40,6 @@ class Application:
             await send({"type": "lifespan.startup.complete"})
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
-
-
-def _in_time(receive: Any) -> Any:
-    """`receive` as a coroutine, which a2wsgi needs and Granian's is not, and with a limit on slow senders."""
-    deadline = asyncio.get_running_loop().time() + settings.REQUEST_READ_SECONDS
-
-    async def limited() -> Any:
-        async with asyncio.timeout_at(deadline):
-            return await receive()
-
-    return limited
 
 
 application = Application()

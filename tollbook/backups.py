@@ -118,8 +118,8 @@ def _adopt_keys(archive: ZipFile) -> None:
 def _client(name: str, *options: str, **pipe: Any) -> Iterator[IO[bytes]]:
     """Run one of PostgreSQL's programs on our database, and yield its one pipe."""
     _require_direct_connection()
-    given = {key: v for key, v in connection.get_connection_params().items() if isinstance(v, str | int)}
-    environment = {**os.environ, "PGPASSWORD": str(given.pop("password", ""))}  # out of the process list
+    given = {key: str(v) for key, v in connection.get_connection_params().items() if isinstance(v, str | int)}
+    environment = {**os.environ, "PGPASSWORD": given.pop("password", "")}  # out of the process list
     binary = program(name, str(connection.connection.info.server_version // 10_000))
     command = [str(binary), *options, "--no-password", f"--dbname={make_conninfo(**given)}"]
     with tempfile.TemporaryFile("w+", errors="replace") as errors:

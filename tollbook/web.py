@@ -1,6 +1,9 @@
 """Django behind the ASGI server. Its threads are few, so no client may keep one waiting."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import takewhile
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -9,7 +12,8 @@ from a2wsgi import WSGIMiddleware
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 
-from billing.book import Reason, Refused
+from billing.book import Refused
+from billing.gateway import intake
 
 THREADS = 8
 CHUNK_BYTES = 2**20  # a larger body waits on disk
@@ -17,72 +21,76 @@ CHUNK_BYTES = 2**20  # a larger body waits on disk
 
 class Web:
     def __init__(self) -> None:
+        self._django = WSGIHandler()
         # A fixed pool of threads keeps its database connections, and streams exports without buffering them.
-        self._django = WSGIMiddleware(WSGIHandler(), workers=THREADS)  # type: ignore[arg-type]
-        self.executor = self._django.executor
+        self._threads = WSGIMiddleware(self._respond, workers=THREADS)
+        self.executor = self._threads.executor
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
-            await self._django(scope, receive, send)
+            await self._threads(scope, receive, send)
             return
         with SpooledTemporaryFile(CHUNK_BYTES) as body:
             try:
-                await _read(scope, receive, body)
+                size = await intake.spool_body(
+                    intake.read_head(scope)[1], receive, body, settings.MAX_REQUEST_BYTES
+                )
             except Refused as refusal:
                 await _refuse(refusal, send)
-            except ConnectionResetError:
+            except intake.ClientLeft:
                 pass
             else:
-                await self._answer(scope, body, send)
+                # Django takes a body with no stated length, as a chunked one has, to be empty.
+                headers = [pair for pair in scope["headers"] if pair[0] != b"content-length"]
+                with closing(_Client(body, size, receive, send)) as client:
+                    scope |= {"headers": [*headers, (b"content-length", b"%d" % size)], "tollbook": client}
+                    await self._threads(scope, client.receive, client.send)
 
-    async def _answer(self, scope: Any, body: IO[bytes], send: Any) -> None:
-        size, failure = body.tell(), None
+    def _respond(self, environ: Any, start_response: Any) -> Iterator[bytes]:
+        client = environ["asgi.scope"]["tollbook"]
+        with closing(self._django(environ, start_response)) as response:
+            if response.streaming:
+                client.watch()
+            yield from takewhile(lambda _: not client.gone, response)
+
+
+class _Client:
+    """What a thread sees of a client: a request that is all here, and a reply that may find no taker."""
+
+    def __init__(self, body: IO[bytes], size: int, receive: Any, send: Any) -> None:
         body.seek(0)
+        self._body, self._size, self._receive, self._send = body, size, receive, send
+        self._loop = asyncio.get_running_loop()
+        self._watcher: Any = None
+        self.gone = False
 
-        async def replay() -> Any:
-            return {"type": "http.request", "body": body.read(CHUNK_BYTES), "more_body": body.tell() < size}
+    async def receive(self) -> Any:
+        chunk = self._body.read(CHUNK_BYTES)
+        return {"type": "http.request", "body": chunk, "more_body": self._body.tell() < self._size}
 
-        async def deliver(message: Any) -> None:
-            # The thread waits on this, so the rest of a reply that nobody takes is dropped.
-            nonlocal failure
-            try:
-                if not failure:
-                    async with asyncio.timeout(settings.REQUEST_READ_SECONDS):
-                        await send(message)
-            except (OSError, RuntimeError) as error:
-                failure = error
+    async def send(self, message: Any) -> None:
+        try:
+            if not self.gone:
+                async with asyncio.timeout(settings.REQUEST_READ_SECONDS):
+                    await self._send(message)
+        except (OSError, RuntimeError):
+            self.gone = True
 
-        # Django takes a body with no stated length, as a chunked one has, to be empty.
-        headers = [pair for pair in scope["headers"] if pair[0] != b"content-length"]
-        await self._django(
-            {**scope, "headers": [*headers, (b"content-length", b"%d" % size)]}, replay, deliver
-        )
-        if failure:
-            raise failure
+    def watch(self) -> None:
+        """Notice if it leaves, which a send does not."""
 
+        async def until_it_leaves() -> None:
+            self.gone |= (await self._receive())["type"] == "http.disconnect"
 
-async def _read(scope: Any, receive: Any, body: IO[bytes]) -> None:
-    limit, seconds = settings.MAX_REQUEST_BYTES, settings.REQUEST_READ_SECONDS
-    stated = int(dict(scope["headers"]).get(b"content-length", 0))
-    try:
-        async with asyncio.timeout(seconds):
-            more = True
-            while max(stated, body.tell()) <= limit:
-                if not more:
-                    return
-                if (message := await receive())["type"] != "http.request":
-                    raise ConnectionResetError
-                body.write(message["body"])
-                more = message["more_body"]
-    except TimeoutError:
-        raise Refused(
-            Reason.REQUEST_TIMEOUT, f"The request was not here in {seconds:g} s. Try again."
-        ) from None
-    raise Refused(Reason.REQUEST_TOO_LARGE, f"The request is over {limit:,} bytes. Send less at a time.")
+        self._watcher = asyncio.run_coroutine_threadsafe(until_it_leaves(), self._loop)
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
 
 
 async def _refuse(refusal: Refused, send: Any) -> None:
     headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
-    await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": "http.response.start", "status": refusal.reason.status, "headers": headers})
     error = {"code": refusal.reason.value, "message": str(refusal)}
     await send({"type": "http.response.body", "body": msgspec.json.encode({"error": error})})

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core import exceptions as django
 from django.db import InterfaceError, OperationalError
-from django.http import Http404, UnreadablePostError
+from django.http import Http404
 from rest_framework import exceptions as drf
 from rest_framework.response import Response
 
@@ -34,10 +34,6 @@ def response_for(error: Exception) -> Response:
         case django.SuspiciousOperation():
             return _refusal(
                 Refused(Reason.INVALID_REQUEST, "The request is too large or malformed. Send less.")
-            )
-        case UnreadablePostError() | TimeoutError():
-            return _refusal(
-                Refused(Reason.REQUEST_TIMEOUT, "The body did not arrive in time. Send it again.")
             )
         case drf.APIException():
             return _reply(error.status_code, error.default_code, str(error.detail))

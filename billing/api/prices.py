@@ -57,7 +57,7 @@ class PricedModel(serializers.Serializer):
     provider = CharField()
     model = CharField()
     prices = UnitPrice(many=True)
-    source = CharField(**shapes.COST_ONLY)  # type: ignore[assignment, arg-type]
+    source = CharField(**shapes.COST_ONLY)  # type: ignore[assignment]
     credits_per_usd = Credits(**shapes.COST_ONLY)
 
 

@@ -67,7 +67,7 @@ class AutoSchema(openapi.AutoSchema):
     def get_summary(self) -> str:
         return super().get_description().partition("\n")[0].removesuffix(".")
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         scope = self.view.scope_for(self.method)  # type: ignore[attr-defined]
         who = "an operator key" if scope is Scope.OPERATOR else f"a key with the scope `{scope}`"
         details = super().get_description().partition("\n")[2]

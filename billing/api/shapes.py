@@ -1,5 +1,7 @@
 """How the schema describes replies that the reports write. A test holds these to the real ones."""
 
+from typing import Any
+
 from rest_framework import serializers
 from rest_framework.serializers import (
     BooleanField,
@@ -14,7 +16,10 @@ from billing.api.fields import Credits, Moment, Usd
 from billing.ledger.rows import Basis, Kind
 from providers.outcomes import Unpriced
 
-COST_ONLY = {"required": False, "help_text": "Only for the operator, and for a tenant with `show_cost`."}
+COST_ONLY: dict[str, Any] = {
+    "required": False,
+    "help_text": "Only for the operator, and for a tenant with `show_cost`.",
+}
 
 
 class Tokens(Serializer):
@@ -96,7 +101,7 @@ class LedgerRow(Serializer):
     attempts = IntegerField(allow_null=True)
     detail = CharField()
     usage = RowUsage()
-    cost = RowCost(**COST_ONLY)  # type: ignore[arg-type]
+    cost = RowCost(**COST_ONLY)
     charge = RowCharge()
     amount = Credits()
     balance_after = Credits()

@@ -1,6 +1,5 @@
 """What every resource is built on."""
 
-from functools import cache
 from typing import Any
 
 from django.db.models import Model, QuerySet
@@ -20,10 +19,14 @@ from tenants.models import Scope
 MAX_IDEMPOTENCY_KEY = 255
 
 
-@cache
+_built: dict[tuple[type, bool], BaseSerializer] = {}
+
+
 def _shared(serializer: type[BaseSerializer], partial: bool = False) -> BaseSerializer:
     # Building a serializer's fields costs more than using them, and using them changes nothing.
-    return serializer(partial=partial)
+    if (serializer, partial) not in _built:
+        _built[serializer, partial] = serializer(partial=partial)
+    return _built[serializer, partial]
 
 
 def shown(serializer: type[BaseSerializer], instance: Any) -> Any:
@@ -39,8 +42,8 @@ class View(APIView):
     authentication_classes = permission_classes = ()
     parser_classes = (wire.Parser,)
     renderer_classes = (wire.Renderer,)
-    content_negotiation_class = wire.AlwaysJson  # type: ignore[assignment]
-    metadata_class = format_kwarg = None  # type: ignore[assignment]
+    content_negotiation_class = wire.AlwaysJson
+    metadata_class = format_kwarg = None
 
     @classmethod
     def scope_for(cls, method: str) -> Scope:
@@ -55,8 +58,6 @@ class View(APIView):
             allowed = ", ".join(name for name in self.allowed_methods if name != "OPTIONS")
             raise exceptions.MethodNotAllowed(method, f"This path does not take that method. Use: {allowed}.")
         self.bearer.require(self.scope_for(method))
-        if "HTTP_TRANSFER_ENCODING" in request.META:  # Django reads nothing of a body with no stated length
-            request._stream = request.META["wsgi.input"]  # type: ignore[attr-defined]
 
     def locate(self, path: dict[str, Any]) -> None:
         if any(isinstance(part, str) and clean(part, 1000) != part for part in path.values()):

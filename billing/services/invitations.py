@@ -21,7 +21,9 @@ def invite(tenant: Tenant, *, email: str, role: str, actor: str, by_operator: bo
     """The invitation and its secret, which is kept nowhere. It replaces an earlier one to the same address."""
     locked(tenant)
     secret = secrets.token_urlsafe(32)
-    invitation = Invitation(tenant=tenant, digest=digest(secret), expires_at=timezone.now() + LIFE, vouched=by_operator)
+    invitation = Invitation(
+        tenant=tenant, digest=digest(secret), expires_at=timezone.now() + LIFE, vouched=by_operator
+    )
     assign(invitation, {"email": email.strip().lower(), "role": role}, ["email", "role"])
     if tenant.memberships.filter(user__email__iexact=invitation.email).exists():
         raise invalid("email", "This person is a member already. Change their role instead.", "unique")
@@ -63,6 +65,10 @@ def accept(invitation: Invitation, *, user: User | None, password: str | None) -
         user = User.objects.create_user(invitation.email, invitation.email, password)
         if not invitation.vouched:
             UnprovenAddress.objects.create(user=user)
-    member, _ = Membership.objects.get_or_create(tenant=invitation.tenant, user=user, defaults={"role": invitation.role})
-    AuditEvent.record(f"user:{user.username}", "member.add", invitation.email, invitation.tenant_id, role=member.role)
+    member, _ = Membership.objects.get_or_create(
+        tenant=invitation.tenant, user=user, defaults={"role": invitation.role}
+    )
+    AuditEvent.record(
+        f"user:{user.username}", "member.add", invitation.email, invitation.tenant_id, role=member.role
+    )
     return member

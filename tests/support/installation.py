@@ -60,7 +60,10 @@ class Installation:
 
     def __init__(self, folder, log, **variables):
         self.folder, self.log = folder, log
-        left_out = {"DJANGO_ALLOW_ASYNC_UNSAFE", *(adapter.credential_variable for adapter in ADAPTERS.values())}
+        left_out = {
+            "DJANGO_ALLOW_ASYNC_UNSAFE",
+            *(adapter.credential_variable for adapter in ADAPTERS.values()),
+        }
         self.variables = {name: value for name, value in os.environ.items() if name not in left_out}
         self.variables |= {"TOLLBOOK_DATA_DIR": str(folder), "PYTHONPATH": str(ROOT), **variables}
         self.started = []

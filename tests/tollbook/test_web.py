@@ -2,16 +2,19 @@
 
 import socket
 from contextlib import ExitStack
+from itertools import repeat
 
 import pytest
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.urls import path
+from django.views.decorators.csrf import csrf_exempt
 
 from tests.support.books import key_for
 from tollbook import web
 
 urlpatterns = [
-    path("export", lambda request: StreamingHttpResponse(b"x" * 2**16 for _ in range(500))),
+    path("export", lambda request: StreamingHttpResponse(repeat(b"x" * 2**16))),
+    path("size", csrf_exempt(lambda request: HttpResponse(len(request.body)))),
     path("small", lambda request: StreamingHttpResponse([b"ok"])),
 ]
 
@@ -30,13 +33,12 @@ def send_from_many(stack, server, request):
     return clients
 
 
-def test_a_body_arrives_whole_with_or_without_a_stated_length(server, headers):
-    padding = b" " * 3 * web.CHUNK_BYTES
-    bodies = [padding + b'{"slug": "a", "name": "A"}', iter([b'{"slug": "b",', padding, b'"name": "B"}'])]
+def test_a_body_arrives_whole_with_or_without_a_stated_length(server, settings):
+    settings.ROOT_URLCONF = __name__
+    body = b" " * (3 * web.CHUNK_BYTES + 1)
 
-    replies = [server.http.post("/api/v1/tenants", content=body, headers=headers) for body in bodies]
-
-    assert [reply.json()["slug"] for reply in replies] == ["a", "b"]
+    for content in (body, iter([body[:5], body[5:]])):
+        assert server.http.post("/size", content=content).json() == len(body)
 
 
 def test_an_oversized_body_is_refused_with_or_without_a_stated_length(server, headers, settings):
@@ -60,7 +62,7 @@ def test_slow_senders_hold_no_thread_and_are_timed_out(server, headers, settings
 
 @pytest.mark.parametrize("leaves", [True, False])
 def test_clients_that_leave_or_stop_reading_give_their_threads_back(server, settings, leaves):
-    settings.ROOT_URLCONF, settings.REQUEST_READ_SECONDS = __name__, 1
+    settings.ROOT_URLCONF, settings.REQUEST_READ_SECONDS = __name__, 600 if leaves else 0.5
     with ExitStack() as stack:
         clients = send_from_many(stack, server, b"GET /export HTTP/1.1\r\nHost: localhost\r\n\r\n")
         for client in clients:
@@ -69,3 +71,4 @@ def test_clients_that_leave_or_stop_reading_give_their_threads_back(server, sett
                 client.close()
 
         assert server.http.get("/small").text == "ok"
+        server.application.web.executor.shutdown()  # waits for exports that have no end of their own

@@ -49,8 +49,8 @@ class Transport(virtual.Transport):
     Channel = Channel
     driver_type = driver_name = "filesystem"
     polling_interval = 0.1
-    connection_errors = (*virtual.Transport.connection_errors, OSError)
+    connection_errors: Any = (*virtual.Transport.connection_errors, OSError)
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, *timeout: Any, **options: Any) -> None:
         # A worker sends its acknowledgements, and notices a stop, only between two waits.
         super().drain_events(connection, timeout=2 * self.polling_interval)

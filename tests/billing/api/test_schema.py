@@ -24,7 +24,9 @@ EXAMPLES = 6  # for each operation, once with valid requests and once with inval
 def test_the_schema_is_valid_and_made_without_a_warning():
     output = io.StringIO()
 
-    call_command(spectacular.Command(), "--validate", "--fail-on-warn", "--format=openapi-json", stdout=output)
+    call_command(
+        spectacular.Command(), "--validate", "--fail-on-warn", "--format=openapi-json", stdout=output
+    )
 
     for path, methods in json.loads(output.getvalue())["paths"].items():
         assert all(
@@ -35,7 +37,7 @@ def test_the_schema_is_valid_and_made_without_a_warning():
 def test_the_schema_names_the_fields_that_replies_have(api, acme):
     def assert_same(shape, reply):
         if isinstance(reply, list):
-            return assert_same(shape.child, reply[0])
+            shape, reply = shape.child, reply[0]
         assert set(shape.fields) == set(reply)
         for name, field in shape.fields.items():
             if hasattr(getattr(field, "child", field), "fields"):

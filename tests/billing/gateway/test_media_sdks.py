@@ -115,7 +115,7 @@ def test_black_forest_labs_follows_its_polling_url_through_us(server, upstream, 
 
     reply = client.generate("flux-pro-1.1", {"prompt": "a bridge"}, ClientConfig(sync=True))
 
-    assert reply.result["sample"].startswith(simulator.url)
+    assert reply.result.sample.startswith(simulator.url)
     assert_settled_as_billed(tenant, simulator, key)
 
 
