@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 
+from billing.book.operations import SetClock
+from billing.book.state import Account, Books
+
 pretended: ContextVar[datetime | None] = ContextVar("pretended", default=None)
 
 
@@ -16,3 +19,8 @@ def set_to(moment: datetime) -> Iterator[None]:
         yield
     finally:
         pretended.reset(token)
+
+
+def move(op: SetClock, account: Account, books: Books) -> None:
+    assert pretended.get(), "the database's clock cannot be moved"
+    books.now = op.moment

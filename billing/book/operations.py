@@ -153,5 +153,11 @@ class Reverse(Operation, kw_only=True):
     reference: str = ""
 
 
+class SetClock(Operation, kw_only=True):
+    """Move on a clock that `clock.set_to` has set, so that one transaction can write hours of history. → None"""
+
+    moment: datetime
+
+
 class Tend(Operation, kw_only=True):
     """Book the expiries and allowances that are due. Any other operation does so too. → None"""

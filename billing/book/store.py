@@ -38,6 +38,7 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.Adjust: credits.adjust,
     ops.Refund: refunds.refund,
     ops.Reverse: refunds.reverse,
+    ops.SetClock: clock.move,
     ops.Tend: lambda op, account, books: books.wake_by(account, books.now),
 }
 

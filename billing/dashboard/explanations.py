@@ -85,7 +85,9 @@ def in_words(line: Line) -> str:
     why = _WHY_ACTUAL.get(line["usage"]["source"])
     if not why or any(item["unit"] == "reported_cost" for item in charge["items"]):
         reporter = "caller" if line["venue"] == "external" else "provider"
-        return f"The {reporter} reported what this cost, and it is charged on the terms in force when it began."
+        return (
+            f"The {reporter} reported what this cost, and it is charged on the terms in force when it began."
+        )
     return f"{why}, and it is charged at the prices in force when the request began."
 
 
@@ -108,7 +110,9 @@ def as_a_sum(line: Line) -> Sum:
     terms = []
     for item in items:
         per = 10**6 if item["unit"] in TOKEN_UNITS else 1
-        label = formats.words(item["unit"].replace(":", ": ")) + (f" ({item['model']})" if item["model"] else "")
+        label = formats.words(item["unit"].replace(":", ": ")) + (
+            f" ({item['model']})" if item["model"] else ""
+        )
         price = Decimal(item[f"unit_{unit}"]) * per
         terms.append(Term(label, item["quantity"], price, per, item[unit], item["floor"]))
     unrounded = sum((Decimal(item["credits"]) for item in line["charge"]["items"]), ZERO)

@@ -61,20 +61,26 @@ def narrowed(query: dict[str, str], by: str, value: str) -> dict[str, str]:
     return query | {by: value}
 
 
-def spend_chart(tenant: Tenant, filters: reports.Filters, report: reports.Usage, query: dict[str, str]) -> Chart:
+def spend_chart(
+    tenant: Tenant, filters: reports.Filters, report: reports.Usage, query: dict[str, str]
+) -> Chart:
     """Draw a report by day and model. `query` is the same filters, as a URL spells them."""
     values: dict[str, dict[str, Decimal]] = defaultdict(dict)
     for group in report.groups:
         day, model = group.key
         values[day][model or NO_MODEL] = group.totals.credits
     columns = [
-        Column(f"{day:%b} {day.day}", values[str(day)], activity_url(tenant, **narrowed(query, "day", str(day))))
+        Column(
+            f"{day:%b} {day.day}", values[str(day)], activity_url(tenant, **narrowed(query, "day", str(day)))
+        )
         for day in filters.days()
     ]
     return Chart(
         "Credits charged each day, by model",
         columns,
-        series_href=lambda model: "" if model == NO_MODEL else activity_url(tenant, **query | {"model": model}),
+        series_href=lambda model: (
+            "" if model == NO_MODEL else activity_url(tenant, **query | {"model": model})
+        ),
     )
 
 

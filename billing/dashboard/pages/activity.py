@@ -84,7 +84,11 @@ def export(request: TenantRequest, tenant: Tenant) -> HttpResponseBase:
     form = ActivityForm(request.GET, tenant)
     if not form.is_valid():
         return HttpResponse(form.errors.as_text(), status=400, content_type="text/plain; charset=utf-8")
-    by, format, sees_cost = form.cleaned_data["by"], form.cleaned_data["format"] or "csv", request.access.sees_cost
+    by, format, sees_cost = (
+        form.cleaned_data["by"],
+        form.cleaned_data["format"] or "csv",
+        request.access.sees_cost,
+    )
     if by:
         content = exports.usage(reports.usage(tenant, form.filters, by), format, sees_cost)
     else:
@@ -102,7 +106,9 @@ def _rows(request: TenantRequest, tenant: Tenant, form: ActivityForm) -> dict[st
         "lines": lines(request.access, page.rows),
         "previous_url": before and activity_url(tenant, **form.query),
         "next_url": page.next_before and activity_url(tenant, **form.query, before=page.next_before),
-        "in_flight": filters.q and not page.rows and Reservation.objects.filter(tenant=tenant, pk=filters.q).first(),
+        "in_flight": filters.q
+        and not page.rows
+        and Reservation.objects.filter(tenant=tenant, pk=filters.q).first(),
     }
 
 
@@ -150,6 +156,10 @@ def _periods(tenant: Tenant, query: dict[str, str], by: str) -> list[tuple[str, 
     }
     chosen = (query.get("since", ""), query.get("until", ""))
     return [
-        (label, activity_url(tenant, **query | {"since": since, "until": until}, by=by), chosen == (str(since), str(until)))
+        (
+            label,
+            activity_url(tenant, **query | {"since": since, "until": until}, by=by),
+            chosen == (str(since), str(until)),
+        )
         for label, (since, until) in periods.items()
     ]

@@ -64,7 +64,9 @@ def budgets(request: TenantRequest, tenant: Tenant) -> HttpResponse:
             return redirect(request.path)
     listed = tenant.budgets.select_related("key").order_by("-id")
     page = Paginator(listed, 10).get_page(request.GET.get("page"))
-    return render(request, "dashboard/budgets.html", {"form": form, "page": page, "gauges": [*map(gauge, page)]})
+    return render(
+        request, "dashboard/budgets.html", {"form": form, "page": page, "gauges": [*map(gauge, page)]}
+    )
 
 
 @owner_page

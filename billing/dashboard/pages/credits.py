@@ -17,7 +17,10 @@ def credits(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     unspent = Q(remaining__gt=0)
     # First in the order in which charges will draw them, then the spent ones, newest first.
     lots = tenant.lots.order_by(
-        *(Case(When(unspent, then=F(name))).asc(nulls_last=True) for name in ("priority", "expires_at", "seq")),
+        *(
+            Case(When(unspent, then=F(name))).asc(nulls_last=True)
+            for name in ("priority", "expires_at", "seq")
+        ),
         "-seq",
     )
     context = {

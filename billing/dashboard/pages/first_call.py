@@ -16,14 +16,25 @@ from tenants.models import Tenant
 CHAT = "/chat/completions"
 LANGUAGES = {"curl": "curl", "python": "Python", "javascript": "JavaScript"}
 # A small chat model of each provider has one of these in its name. The earlier ones are preferred.
-SMALL_MODELS = ("gpt-4o-mini", "claude-haiku-4-5", "gemini-2.5-flash", "mistral-small", "chat", "mini", "instant", "grok")
+SMALL_MODELS = (
+    "gpt-4o-mini",
+    "claude-haiku-4-5",
+    "gemini-2.5-flash",
+    "mistral-small",
+    "chat",
+    "mini",
+    "instant",
+    "grok",
+)
 
 
 @tenant_page
 def first_call(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     if not (upstreams := upstreams_of(tenant)):
         return render(request, "dashboard/first_call.html")
-    usual = next((name for name, provider in upstreams.items() if provider == "openai"), next(iter(upstreams)))
+    usual = next(
+        (name for name, provider in upstreams.items() if provider == "openai"), next(iter(upstreams))
+    )
     name = name if (name := request.GET.get("upstream", "")) in upstreams else usual
     language = language if (language := request.GET.get("language", "")) in LANGUAGES else "curl"
     provider = upstreams[name]
@@ -55,6 +66,8 @@ def _code(provider: str, routes: list[Route], language: str, base_url: str, mode
 def _model(tenant: Tenant, upstream: str, provider: str) -> str:
     view = catalog.fresh()
     target = view.pricing.upstreams.get(upstream)
-    models = [*(target.model_names if target else ())] or [m for _, m in priced_models(view, tenant, {provider})]
+    models = [*(target.model_names if target else ())] or [
+        m for _, m in priced_models(view, tenant, {provider})
+    ]
     small = (model for part in SMALL_MODELS for model in sorted(models, key=len) if part in model)
     return next(small, models[0] if models else "MODEL")

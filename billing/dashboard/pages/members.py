@@ -13,7 +13,9 @@ from billing.services import invitations
 from billing.services import members as service
 from tenants.models import Tenant
 
-MAILS_PER_WINDOW = 30  # past this the link is shown instead, so that nobody can send spam in the operator's name
+MAILS_PER_WINDOW = (
+    30  # past this the link is shown instead, so that nobody can send spam in the operator's name
+)
 
 
 @owner_page
@@ -50,7 +52,9 @@ def change_member(request: TenantRequest, tenant: Tenant, member_id: int) -> Htt
             service.remove_member(member, **request.access.authority)
             messages.success(request, f"{member.user.username} is no longer a member.")
         else:
-            member = service.change_role(member, role=request.POST.get("role", ""), **request.access.authority)
+            member = service.change_role(
+                member, role=request.POST.get("role", ""), **request.access.authority
+            )
             messages.success(request, f"The role of {member.user.username} is now {member.role}.")
     except ValidationError as error:
         messages.error(request, " ".join(error.messages))

@@ -49,9 +49,13 @@ def overview(request: TenantRequest, tenant: Tenant) -> HttpResponse:
         "pending": jobs.aggregate(count=Count("pk"), held=Sum("hold"), oldest=Min("started_at")),
         "jobs": jobs.order_by("started_at")[:LISTED],
         "budgets": _fullest_budgets(tenant),
-        "lines": lines(request.access, reports.ledger_page(tenant, reports.Filters(), limit=RECENT_ROWS).rows),
+        "lines": lines(
+            request.access, reports.ledger_page(tenant, reports.Filters(), limit=RECENT_ROWS).rows
+        ),
     }
-    return render(request, "dashboard/overview/body.html" if request.htmx else "dashboard/overview/page.html", context)
+    return render(
+        request, "dashboard/overview/body.html" if request.htmx else "dashboard/overview/page.html", context
+    )
 
 
 def _standing(tenant: Tenant, balance: reports.Balance, days_left: Decimal | None, *, is_new: bool) -> str:
@@ -73,11 +77,15 @@ def _fullest_budgets(tenant: Tenant) -> list[Gauge]:
     """A tenant may have one for each of thousands of users, so the book's running counts choose among them."""
     counted = Q()
     for period in Period:
-        counted |= Q(period=period, use__counted_from=periods.bounds(period, tenant.time_zone, timezone.now())[0])
+        counted |= Q(
+            period=period, use__counted_from=periods.bounds(period, tenant.time_zone, timezone.now())[0]
+        )
     share = Case(
         When(credits=0, then=Decimal(1)),
         When(counted, then=(F("use__spent") + F("use__held")) / F("credits")),
         default=Decimal(0),
     )
-    fullest = tenant.budgets.filter(key__revoked_at=None).select_related("key").order_by(share.desc(), "user", "id")
+    fullest = (
+        tenant.budgets.filter(key__revoked_at=None).select_related("key").order_by(share.desc(), "user", "id")
+    )
     return [gauge(budget) for budget in fullest[:LISTED]]

@@ -36,7 +36,9 @@ class Offer:
     others: list[Price]
 
 
-def priced_models(view: catalog.Catalog, tenant: Tenant, providers: set[str], search: str = "") -> list[tuple[str, str]]:
+def priced_models(
+    view: catalog.Catalog, tenant: Tenant, providers: set[str], search: str = ""
+) -> list[tuple[str, str]]:
     """Each (provider, model) that has a price and that the tenant's limits allow."""
     allowed = view.access.tenants[tenant.pk].limits.models
     return [
@@ -55,7 +57,9 @@ def prices(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     recent = reports.usage(tenant, reports.Filters.last_days(30, tenant.time_zone), ("provider", "model"))
     in_use = {(group.key[0], table.undated(group.key[1])) for group in recent.groups}
     models = set(priced_models(view, tenant, {provider} if provider else providers, search))
-    page = Paginator(sorted(models, key=lambda name: (name not in in_use, name)), 40).get_page(request.GET.get("page"))
+    page = Paginator(sorted(models, key=lambda name: (name not in in_use, name)), 40).get_page(
+        request.GET.get("page")
+    )
     context = {
         "search": search,
         "provider": provider,

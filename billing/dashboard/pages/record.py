@@ -62,15 +62,24 @@ def record(request: TenantRequest, tenant: Tenant, req_id: str) -> HttpResponse:
         "settled": settled,
         "charges": [_explained(line) for line in (settled, correction) if line],
         "hold_in_words": settled and explanations.hold_in_words(settled),
-        "notes": [_explained(line) for line in entries if not line["is_request"] or line["kind"] == Kind.REFUND],
+        "notes": [
+            _explained(line) for line in entries if not line["is_request"] or line["kind"] == Kind.REFUND
+        ],
         "net": sum((Decimal(line["amount"]) for line in entries), ZERO),
         "job": job,
         "polls": _folded(polls),
         "lot": not last["is_request"] and Lot.objects.filter(tenant=tenant, req_id=req_id).first(),
-        "tags": {f"{name}={value}": activity_url(tenant, tag=f"{name}={value}") for name, value in last["tags"].items()},
-        "as_json": json.dumps([reports.row_json(row, request.access.sees_cost) for row in rows], indent=2, default=str),
+        "tags": {
+            f"{name}={value}": activity_url(tenant, tag=f"{name}={value}")
+            for name, value in last["tags"].items()
+        },
+        "as_json": json.dumps(
+            [reports.row_json(row, request.access.sees_cost) for row in rows], indent=2, default=str
+        ),
     }
-    return render(request, "dashboard/record/body.html" if request.htmx else "dashboard/record/page.html", context)
+    return render(
+        request, "dashboard/record/body.html" if request.htmx else "dashboard/record/page.html", context
+    )
 
 
 def _explained(line: Line) -> Line:
@@ -79,7 +88,9 @@ def _explained(line: Line) -> Line:
 
 def _in_flight(hold: Any) -> Line:
     """What a call's row will say, while there is only its hold."""
-    known = {name: getattr(hold, name) for name in ("upstream", "endpoint", "key_id", "user", "tags", "reference")}
+    known = {
+        name: getattr(hold, name) for name in ("upstream", "endpoint", "key_id", "user", "tags", "reference")
+    }
     return known | {
         "model": hold.requested_model,
         "started": hold.started_at,

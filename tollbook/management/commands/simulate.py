@@ -16,14 +16,16 @@ class Command(BaseCommand):
         parser.add_argument("gateway_url", help="where to send the traffic")
 
     def handle(self, *, gateway_url: str, **options: Any) -> None:
-        from billing.demo import run_traffic
+        from billing.demo.traffic import run_traffic
         from providers.simulators import SIMULATORS
         from tollbook.local import demo
 
         if not (ports := demo.ports()):
             raise CommandError("This data folder has no demo. Run `tollbook up --demo`.")
-        for provider, port in ports.items():
-            SIMULATORS[provider](remember=REMEMBERED_REQUESTS).start(port)
+        simulators = {
+            provider: SIMULATORS[provider](remember=REMEMBERED_REQUESTS).start(port)
+            for provider, port in ports.items()
+        }
         while not server.is_ready(gateway_url):
             time.sleep(0.2)
-        run_traffic(gateway_url)
+        run_traffic(gateway_url, simulators)

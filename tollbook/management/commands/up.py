@@ -72,7 +72,7 @@ class Command(BaseCommand):
             self.say(note)
 
     def start_demo(self, url: str) -> None:
-        from billing.demo import HoldsRealData, check_is_demo, seed
+        from billing.demo.setup import HoldsRealData, check_is_demo, seed
         from tollbook.local import demo
 
         try:
@@ -106,20 +106,24 @@ class Command(BaseCommand):
                 time.sleep(1)
 
     def welcome(self, demo: bool) -> str:
+        folder = f"TOLLBOOK_DATA_DIR={shlex.quote(str(settings.DATA_DIR))}"
         lines = [f"Tollbook is ready at {settings.PUBLIC_URL}"]
+        lines += ["", "For a sign-in link or an operator's API key:"]
+        lines += [f"{folder} {invocation()} {verb}" for verb in ("operator-link", "operator-key")]
         if demo:
-            from billing.demo import first_call
+            from billing.demo.setup import FIRST_PAGE, first_call
 
             lines += [
                 "",
                 "Its providers are simulated, and its tenants and traffic are demo data. Try a call:",
             ]
             lines += ["", first_call(settings.PUBLIC_URL)]
-            call_command("operator_link", stdout=(link := io.StringIO()))
-            lines += ["", "Sign in as the operator (the link works once):", link.getvalue().strip()]
-        folder = f"TOLLBOOK_DATA_DIR={shlex.quote(str(settings.DATA_DIR))}"
-        lines += ["", "For a sign-in link or an operator's API key:"]
-        lines += [f"{folder} {invocation()} {verb}" for verb in ("operator-link", "operator-key")]
+            call_command("operator_link", next=FIRST_PAGE, stdout=(link := io.StringIO()))
+            lines += [
+                "",
+                "Open the dashboard as the operator (the link works once):",
+                link.getvalue().strip(),
+            ]
         return "\n".join(lines)
 
     def say(self, text: str) -> None:
