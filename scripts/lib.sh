@@ -2,6 +2,8 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PATH=$PATH:/usr/sbin:/sbin
+# Packages are installed without compiling them, since little of them is ever imported. Let that part be kept.
+unset PYTHONDONTWRITEBYTECODE
 
 say() { printf '==> %s\n' "$*" >&2; }
 fail() { printf '%s\n' "$*" >&2; exit 1; }
@@ -61,7 +63,8 @@ make_venv() {
 
 # pip_install FOLDER ARGUMENTS...
 pip_install() {
-    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --constraint "$root/pins.txt" "${@:2}"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+        --constraint "$root/pins.txt" "${@:2}"
 }
 
 # need_venv NAME [EXTRAS]: puts the checkout's .venv on PATH, installing only if something has changed.
