@@ -1,5 +1,6 @@
 """Keeps one bad operation from failing the others that share its transaction."""
 
+import json
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -19,10 +20,14 @@ Fact = Restore | Submit | Settle | EndJob | Own
 
 SHORT_WAIT_MS = 500
 
-encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Fact).decode
 
 logger = logging.getLogger(__name__)
+
+
+def encode(fact: Operation) -> bytes:
+    # Other people's text can hold a lone surrogate, which msgspec would neither write nor read.
+    return json.dumps(msgspec.to_builtins(fact), ensure_ascii=False).encode(errors="replace")
 
 
 def apply_apart(operations: Sequence[Operation], lock_wait_ms: int = store.LOCK_WAIT_MS) -> list[Any]:
@@ -31,16 +36,20 @@ def apply_apart(operations: Sequence[Operation], lock_wait_ms: int = store.LOCK_
     An operation that fails even alone is refused, and parked if it is a fact.
     """
     try:
-        return store.apply(operations, lock_wait_ms=lock_wait_ms)
-    except (OperationalError, InterfaceError) as error:
-        if connection.connection and connection.connection.closed:
-            connection.close()
-        return [error] * len(operations)
+        results = store.apply(operations, lock_wait_ms=lock_wait_ms)
     except Exception as error:
+        if _is_outage(error):
+            if connection.connection and connection.connection.closed:
+                connection.close()
+            return [error] * len(operations)
         if len(operations) > 1:
             half = len(operations) // 2
             return apply_apart(operations[:half], lock_wait_ms) + apply_apart(operations[half:], lock_wait_ms)
-        return [_park(operations[0], error)]
+        return [_set_aside(operations[0], error)]
+    for position, result in enumerate(results):
+        if isinstance(result, Refused) and result.reason is Reason.NOT_FOUND:
+            results[position] = _follow_parked(operations[position], result)
+    return results
 
 
 def apply_around_locks(operations: Sequence[Operation]) -> list[Any]:
@@ -62,9 +71,13 @@ def must_wait(result: Any) -> bool:
     return is_busy(result) or (isinstance(result, Exception) and not isinstance(result, Refused))
 
 
+def park(tenant_id: int, req_id: str, fact: bytes, error: Exception) -> None:
+    ParkedOperation.objects.create(tenant_id=tenant_id, req_id=req_id, operation=fact, error=_summary(error))
+
+
 def retry_parked() -> None:
     """Try each parked operation again, oldest first. Those that work leave the list."""
-    for parked in ParkedOperation.objects.order_by("id")[: store.MAX_OPERATIONS]:
+    for parked in ParkedOperation.objects.order_by("id").iterator():
         try:
             store.apply_one(decode(parked.operation))
         except Exception as error:
@@ -73,22 +86,30 @@ def retry_parked() -> None:
             parked.delete()
 
 
-def _park(operation: Operation, error: Exception) -> Refused | DatabaseError:
+def _is_outage(error: Exception) -> bool:
+    # Class 54 is "program limit exceeded": the fault of one operation, which no wait would cure.
+    too_large = (getattr(error.__cause__, "sqlstate", None) or "").startswith("54")
+    return isinstance(error, OperationalError | InterfaceError) and not too_large
+
+
+def _set_aside(operation: Operation, error: Exception) -> Refused | DatabaseError:
     name = type(operation).__name__
     logger.error("%s failed: %s", name, _summary(error), extra={"req_id": operation.req_id})
     if isinstance(operation, Fact):
         try:
-            ParkedOperation.objects.create(
-                tenant_id=operation.tenant_id,
-                req_id=operation.req_id,
-                operation=encode(operation),
-                error=_summary(error),
-            )
+            park(operation.tenant_id, operation.req_id, encode(operation), error)
         except DatabaseError as failure:
             return failure
-        except UnicodeError:
-            logger.error("%s cannot be kept, so the reaper will settle it.", operation.req_id)
     return meter_unavailable()
+
+
+def _follow_parked(operation: Operation, unknown: Refused) -> Refused | DatabaseError:
+    """The end of a reservation that is itself parked waits behind it."""
+    try:
+        behind = ParkedOperation.objects.filter(req_id=operation.req_id).exists()
+    except DatabaseError as failure:
+        return failure
+    return _set_aside(operation, unknown) if behind else unknown
 
 
 def _summary(error: Exception) -> str:
