@@ -33,12 +33,12 @@ class Batcher(Generic[T]):
     def stuck_seconds(self) -> float:
         return self._loop.time() - self._started_at if self._running else 0
 
-    def give_up(self, answer: Any) -> None:
-        """Answer all who wait. What is being committed may still be, and then goes to `on_unclaimed`."""
+    def give_up(self, *, running: Any, waiting: Any) -> None:
+        """Answer all who wait. What is running may still be committed."""
         for entries in (self._running, *self._waiting.values()):
             for _, result in entries:
                 if not result.done():
-                    result.set_result(answer)
+                    result.set_result(running if entries is self._running else waiting)
         self._waiting.clear()
 
     async def close(self, last: Callable[[], None]) -> None:
@@ -56,9 +56,9 @@ class Batcher(Generic[T]):
             except Exception as error:
                 answers = [error] * len(items)
             for (item, result), answer in zip(self._running, answers, strict=True):
-                if result.done():
+                if result.cancelled():
                     self.on_unclaimed(item, answer)
-                else:
+                elif not result.done():
                     result.set_result(answer)
         self._running, self._task = [], None
 

@@ -7,7 +7,7 @@ from billing import catalog
 from billing.book import store
 from billing.book.operations import Admit, Reserve
 from billing.book.refusals import meter_unavailable
-from billing.book.state import Account, Books, Changes, Opening
+from billing.book.state import Account, Books, Changes, Opening, Reservation
 from billing.money import ZERO
 
 
@@ -31,8 +31,8 @@ class OfflineBooks(Books):
         account = self.accounts.setdefault(tenant.id, Account(tenant.id, ZERO, ZERO, ZERO, 0, None, {}))
         return store.RULES[type(op)](op, account, self)
 
-    def release(self, req_id: str) -> bool:
-        """End a reservation. Returns whether it was one of these."""
+    def release(self, req_id: str) -> Reservation | None:
+        """End a reservation and return it, if it is one of these."""
         if reservation := self.reservations.get(req_id):
             self.close(self.accounts[reservation.tenant_id], reservation)
-        return reservation is not None
+        return reservation

@@ -52,6 +52,7 @@ class Reserve(Operation, kw_only=True):
     deadline_seconds: float = DEFAULT_DEADLINE_SECONDS
     process_id: str = ""  # whose heartbeat keeps the hold alive; without one, only the deadline ends it
     fingerprint: str = ""  # set when the id comes from an Idempotency-Key and may therefore be a repeat
+    withdrawn: bool = False  # set, from another thread, once nobody waits for the answer
 
 
 class Restore(Operation, kw_only=True):

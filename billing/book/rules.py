@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from billing.book import funds, limits
 from billing.book.charges import Charge, charge_for
 from billing.book.operations import Admit, Own, Reap, Reserve, Restore, Settle, Submit
-from billing.book.refusals import Reason, Refused, reused_key, unpriced
+from billing.book.refusals import Reason, Refused, meter_unavailable, reused_key, unpriced
 from billing.book.state import Account, Books, Reservation
 from billing.ledger.rows import Basis, Kind, Row
 from billing.money import ZERO, round_usd, to_credits
@@ -27,6 +27,9 @@ def admit(op: Admit, account: Account, books: Books) -> None:
 
 
 def reserve(op: Reserve, account: Account, books: Books) -> Reservation | Row:
+    # Read under the account's lock, so whatever is booked after a withdrawal comes after this transaction.
+    if op.withdrawn:
+        raise meter_unavailable()
     if op.fingerprint:
         first = books.reservation(account, op.req_id) or _settling_row(books.record(account, op.req_id))
         if first:

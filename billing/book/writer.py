@@ -8,11 +8,13 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connections
+from msgspec.structs import replace
 
 from billing import catalog, tallies
 from billing.book import parking, reaper
@@ -46,7 +48,14 @@ class Writer:
         self._to_spool = Batcher(self._add_to_spool, MAX_BATCH)
         self._skip_locked_until = 0.0
         self._voiding: set[asyncio.Task[Any]] = set()
-        self._chores = [asyncio.create_task(chore) for chore in (self._watch(), self._keep_house())]
+        self._spooled = 0
+        # Apart, so that a long replay or a broken spool cannot make a living process look dead.
+        chores = (
+            self._watch(),
+            _repeat(self._beat, reaper.BEAT_SECONDS, "The database cannot be reached"),
+            _repeat(self._tidy, TICK_SECONDS, "The spool cannot be replayed yet"),
+        )
+        self._chores = [asyncio.create_task(chore) for chore in chores]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -66,6 +75,9 @@ class Writer:
             Reason.ACCOUNT_BUSY,
         ):
             raise result
+        # A try that hangs may yet reach the database, perhaps after this request has been settled.
+        if isinstance(op, Reserve):
+            op.withdrawn, op = True, replace(op, withdrawn=False)
         try:
             return await self._ask_offline(op)
         except Refused:
@@ -77,10 +89,12 @@ class Writer:
         """Make facts durable, in order. Returns the last one's result, or None if it is waiting to be booked."""
         result = None
         for position, fact in enumerate(facts):
-            # The end of a reservation that is still in the spool must not overtake it.
-            behind = isinstance(fact, Settle | Submit) and self._offline.release(fact.req_id)
-            result = None if behind else await self._apply(fact)
-            if behind or parking.must_wait(result):
+            # The end of a reservation that is still in the spool must not overtake it, even if that is full.
+            if isinstance(fact, Settle | Submit) and (held := self._offline.release(fact.req_id)):
+                await self._keep_in_spool([_restoring(held), *facts[position:]])
+                return None
+            result = await self._apply(fact)
+            if parking.must_wait(result):
                 await self._keep_in_spool(list(facts[position:]))
                 return None
         return None if isinstance(result, Refused) else result
@@ -115,11 +129,11 @@ class Writer:
 
     async def _ask_offline(self, op: Reserve | Admit) -> Any:
         result = self._offline.run(op)
-        if isinstance(result, Reservation):
-            restore = Restore(tenant_id=op.tenant_id, req_id=op.req_id, reservation=result)
-            if await self._to_spool.submit(op.tenant_id, [restore]):
-                self._offline.release(op.req_id)
-                raise meter_unavailable()
+        if isinstance(result, Reservation) and await self._to_spool.submit(
+            op.tenant_id, [_restoring(result)]
+        ):
+            self._offline.release(op.req_id)
+            raise meter_unavailable()
         return result
 
     async def _keep_in_spool(self, facts: list[Operation]) -> None:
@@ -137,11 +151,8 @@ class Writer:
         return [None] * len(groups)
 
     def _void_if_held(self, op: Operation, result: Any) -> None:
-        """A reservation whose caller stopped waiting for it was never dispatched."""
-        held = isinstance(result, Reservation | CommitInDoubt) and isinstance(op, Reserve)
-        known = catalog.last()
-        went_offline = known and (tenant := known.access.tenants.get(op.tenant_id)) and tenant.exempt
-        if held and not went_offline:
+        """A reservation whose caller was cancelled while it waited was never dispatched."""
+        if isinstance(result, Reservation | CommitInDoubt) and isinstance(op, Reserve):
             task = asyncio.create_task(self.record(_never_dispatched(op)))
             self._voiding.add(task)
             task.add_done_callback(self._voiding.discard)
@@ -150,36 +161,42 @@ class Writer:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             if self._to_database.stuck_seconds > PATIENCE_SECONDS:
-                self._to_database.give_up(DatabaseError("The database has stopped answering."))
+                silent = "The database has stopped answering."
+                self._to_database.give_up(running=CommitInDoubt(silent), waiting=DatabaseError(silent))
 
-    async def _keep_house(self) -> None:
-        beat_at, failing = 0.0, False
-        while True:
-            beat = time.monotonic() >= beat_at
-            try:
-                await in_thread(self._tidy, beat)
-            except Exception as error:
-                if not failing:
-                    logger.warning("The database cannot be reached: %s", str(error).partition("\n")[0])
-                failing = True
-            else:
-                failing, beat_at = False, time.monotonic() + reaper.BEAT_SECONDS if beat else beat_at
-            await asyncio.sleep(TICK_SECONDS)
+    def _beat(self) -> None:
+        reaper.beat(self.process_id, spooled=self._spooled)
+        catalog.fresh()  # so that an outage finds this process with a recent one
 
-    def _tidy(self, beat: bool) -> None:
-        if beat:
-            reaper.beat(self.process_id, spooled=len(self._spool))
-            catalog.fresh()  # so that an outage finds this process with a recent one
-        if len(self._spool) and (replayed := self._spool.replay()):
+    def _tidy(self) -> None:
+        self._spooled = len(self._spool)
+        if self._spooled and (replayed := self._spool.replay()):
             logger.info("Booked %d entries from the spool.", replayed)
         tallies.flush()
 
     def _tidy_up(self) -> None:
         try:
-            self._tidy(beat=False)
+            self._tidy()
         except DatabaseError:
             logger.warning("%d entries stay in the spool until the next start.", len(self._spool))
         connections.close_all()
+
+
+async def _repeat(chore: Callable[[], None], seconds: float, complaint: str) -> None:
+    failing = False
+    while True:
+        try:
+            await in_thread(chore)
+            failing = False
+        except Exception as error:
+            if not failing:
+                logger.warning("%s: %s", complaint, str(error).partition("\n")[0])
+            failing = True
+        await asyncio.sleep(TICK_SECONDS if failing else seconds)
+
+
+def _restoring(reservation: Reservation) -> Restore:
+    return Restore(tenant_id=reservation.tenant_id, req_id=reservation.req_id, reservation=reservation)
 
 
 def _never_dispatched(op: Operation) -> Settle:

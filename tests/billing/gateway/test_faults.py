@@ -1,17 +1,23 @@
 """The database fails, in each way that it can, while calls are in flight."""
 
+import asyncio
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from billing.book import parking, sql, writer
+from billing.book import parking, reaper, sql, writer
+from billing.book.offline import OfflineBooks
+from billing.book.refusals import meter_unavailable
 from billing.book.spool import Spool
 from billing.ledger import store
-from billing.models import Account, ParkedOperation
+from billing.models import Account, Heartbeat, ParkedOperation
+from billing.threads import in_thread
 from tests.billing.gateway.scripts import Gate, completing
 from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
 from tests.support.gateway import wait_for
@@ -105,7 +111,7 @@ def test_a_spool_outlives_its_process_and_replaying_it_twice_books_once(
         call.result()
         server.stop()
     spool = Spool(settings.DATA_DIR / "spool")
-    spool.add([fact for _, fact in spool._page(0)])
+    spool.add([parking.decode(entry[-1]) for entry in spool._page(0)])
 
     assert (spool.replay(), len(spool), charges(tenant, 1)) == (2, 0, [CHARGE])
 
@@ -173,6 +179,63 @@ def test_a_reservation_confirmed_too_late_is_refunded(server, provider, tenant, 
     assert (answered, charges(tenant, 1), list(provider.received)) == ([503], [0], [])
 
 
+def test_a_try_that_hangs_cannot_hold_credits_for_a_call_that_was_served_meanwhile(
+    server, provider, monkeypatch
+):
+    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.2)
+    exempt, read, hung = TenantFactory(operator_exempt=True), sql.read, []
+
+    def hanging(*arguments):
+        if not hung:
+            hung.append(True)
+            wait_for(lambda: rows_of(exempt))
+        return read(*arguments)
+
+    monkeypatch.setattr(sql, "read", hanging)
+    assert server.chat(key_for(exempt)).status_code == 200
+    server.stop()
+
+    assert charges(exempt, 1) == [CHARGE]
+
+
+def test_an_exempt_call_that_is_confirmed_too_late_and_refused_offline_is_refunded(
+    server, provider, monkeypatch
+):
+    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.2)
+    exempt, write, answered = TenantFactory(operator_exempt=True), sql.write, []
+
+    def hanging(changes, *, commit):
+        wait_for(lambda: answered)
+        write(changes, commit=commit)
+
+    monkeypatch.setattr(sql, "write", hanging)
+    monkeypatch.setattr(OfflineBooks, "run", Mock(side_effect=meter_unavailable()))
+    answered.append(server.chat(key_for(exempt)).status_code)
+
+    assert (answered, charges(exempt, 1)) == ([503], [0])
+
+
+def test_a_process_goes_on_beating_while_its_spool_replays(database, monkeypatch):
+    replaying, finish = threading.Event(), threading.Event()
+    monkeypatch.setattr(reaper, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(Spool, "__len__", lambda spool: 1)
+    monkeypatch.setattr(Spool, "replay", lambda spool: replaying.set() or not finish.wait(30))
+
+    def beats_again():
+        assert replaying.wait(20)
+        Heartbeat.objects.all().delete()
+        return wait_for(Heartbeat.objects.first)
+
+    async def live():
+        async with writer.Writer() as process:
+            try:
+                assert (await in_thread(beats_again)).process_id == process.process_id
+            finally:
+                finish.set()
+
+    asyncio.run(live())
+
+
 def test_an_operation_that_keeps_failing_is_parked_alone_and_booked_once_it_can_be(
     server, provider, tenant, key
 ):
@@ -210,6 +273,23 @@ def test_with_the_disk_full_too_a_reply_waits_until_its_charge_is_safe(
         assert not call.done()
 
     assert (call.result().status_code, charges(tenant, 1), len(provider.received)) == (200, [CHARGE], 1)
+
+
+def test_with_the_disk_full_a_settlement_does_not_overtake_its_spooled_reservation(
+    server, provider, outage, in_flight, monkeypatch
+):
+    exempt = TenantFactory(operator_exempt=True)
+    key = key_for(exempt)
+    server.chat(key)
+    with monkeypatch.context() as slow:
+        slow.setattr(Spool, "replay", lambda spool: 0)
+        with outage():
+            gate, call = in_flight(key)
+            slow.setattr(Spool, "add", Mock(side_effect=sqlite3.OperationalError("database or disk is full")))
+            gate.open()
+        assert call.result().status_code == 200
+
+    assert charges(exempt, 2) == [CHARGE, CHARGE]
 
 
 def test_stopping_lets_calls_finish_and_settle(server, tenant, key, in_flight, monkeypatch):
