@@ -7,6 +7,7 @@ The rules work on `state`, in memory:
     jobs      a job's own row, which begins and ends with its ledger rows
     limits    who may call and how fast; `funds` is whether credits and budgets cover a hold
     credits   top-ups and adjustments; `refunds` undoes a charge or a top-up
+    crossings the alerts that a balance, a budget or a job raises
     expiry    lots that lapse and allowances that renew; `lots` says which lot each row draws
 
 Around them:

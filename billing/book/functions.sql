@@ -36,7 +36,7 @@ BEGIN
         'reservations', coalesce(reservations, '[]'),
         'budgets', (
             SELECT coalesce(json_agg(b), '[]') FROM (
-                SELECT id AS budget_id, tenant_id, key_id, "user", period, credits, counted_from,
+                SELECT id AS budget_id, tenant_id, key_id, "user", period, credits, counted_from, alerted,
                        coalesce(spent, 0) AS spent, coalesce(held, 0) AS held
                 FROM billing_budget LEFT JOIN billing_budgetuse ON budget_id = id
                 WHERE tenant_id = ANY (tenants) AND "user" = ANY (users)
@@ -57,8 +57,8 @@ SET plan_cache_mode = force_generic_plan SET jit = off
 AS $$
 BEGIN
     UPDATE billing_account a
-    SET (balance, held, held_by_jobs, seq, ts, in_flight, due_at, lapsing_before) = (
-        n.balance, n.held, n.held_by_jobs, n.seq, n.ts, n.in_flight, n.due_at, n.lapsing_before
+    SET (balance, held, held_by_jobs, seq, ts, in_flight, due_at, lapsing_before, alerted) = (
+        n.balance, n.held, n.held_by_jobs, n.seq, n.ts, n.in_flight, n.due_at, n.lapsing_before, n.alerted
     )
     FROM json_populate_recordset(NULL::billing_account, accounts) n WHERE a.tenant_id = n.tenant_id;
 
@@ -71,7 +71,9 @@ BEGIN
     IF budgets IS NOT NULL THEN
         INSERT INTO billing_budgetuse SELECT * FROM json_populate_recordset(NULL::billing_budgetuse, budgets)
         ON CONFLICT (budget_id) DO UPDATE
-        SET (counted_from, spent, held) = (excluded.counted_from, excluded.spent, excluded.held);
+        SET (counted_from, spent, held, alerted) = (
+            excluded.counted_from, excluded.spent, excluded.held, excluded.alerted
+        );
     END IF;
     IF windows IS NOT NULL THEN
         INSERT INTO billing_requestwindow

@@ -4,22 +4,27 @@ from datetime import datetime
 from decimal import Decimal
 
 from billing import periods
+from billing.book import crossings
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Reservation
+from billing.models.limits import NEARLY_USED
 from billing.money import ZERO, plain
 from providers.outcomes import Quote
 
 SPARE_TOKENS = 16  # writing the limit into a request makes its input a little longer
 
 
-def check_credits(account: Account, reservation: Reservation, quote: Quote) -> None:
+def check_credits(books: Books, account: Account, reservation: Reservation, quote: Quote) -> None:
     hold, available = reservation.hold, account.available
     if account.balance > 0 and hold <= available:
+        if account.alerted:
+            crossings.balance(books, account, admitted=True)
         return
     shortfall = f"This needs a hold of {plain(hold)} credits and {plain(max(available, ZERO))} are available."
     # A job may take a day, so only calls in flight are worth waiting for.
     if account.balance > 0 and hold <= account.balance - account.held_by_jobs:
         raise _held_by_own_calls(shortfall)
+    crossings.balance(books, account, needed=hold)
     if account.balance < 0:
         shortfall += f" The balance is {plain(account.balance)}, and a top-up repays that first."
     raise Refused(
@@ -42,6 +47,7 @@ def check_budgets(books: Books, account: Account, reservation: Reservation, quot
         )
         if left > 0 and reservation.hold <= left - min(budget.held, account.held_by_jobs):
             raise _held_by_own_calls(shortfall)
+        crossings.budget(books, budget, end, needed=reservation.hold)
         smaller = _or_ask_less(left - budget.held, reservation, quote)
         raise Refused(
             Reason.BUDGET_EXCEEDED,
@@ -53,12 +59,14 @@ def count_in_budgets(
     books: Books, account: Account, reservation: Reservation, *, held: Decimal, spent: Decimal = ZERO
 ) -> None:
     for budget in _budgets(books, account, reservation):
-        start, _ = _period(books, budget)
+        start, end = _period(books, budget)
         if budget.counted_from != start:
             budget.counted_from = None
         elif reservation.started_at >= start:
             budget.held += held
             budget.spent += spent
+            if budget.alerted or budget.spent >= budget.credits * NEARLY_USED:
+                crossings.budget(books, budget, end, admitted=held > 0)
         books.changes.budgets[budget.budget_id] = budget
 
 

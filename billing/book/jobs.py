@@ -5,7 +5,8 @@ from datetime import timedelta
 import msgspec
 from django.db import connection
 
-from billing.book import rules
+from billing import outbox
+from billing.book import crossings, rules
 from billing.book.operations import EndJob, Submit
 from billing.book.state import Account, Books, Ending
 from billing.ledger.rows import Kind, Row
@@ -47,12 +48,15 @@ def end(op: EndJob, account: Account, books: Books) -> Row:
     row.job_id = row.job_id or clean(op.job_id)
     state = op.outcome.status if row.kind is Kind.CALL else row.status
     size = row.input_tokens + row.cache_read_tokens + row.cache_write_tokens + row.output_tokens
-    books.changes.endings[op.req_id] = Ending(op.req_id, state, books.now, row.credits, row.basis, size)
+    alert = crossings.job_ended(books, account, row, state)
+    books.changes.endings[op.req_id] = Ending(
+        op.req_id, state, books.now, row.credits, row.basis, size, alert
+    )
     return row
 
 
-def write_endings(endings: list[Ending]) -> list[str]:
-    """Inside the settling transaction. Returns the jobs that have just ended, or been corrected."""
+def write_endings(endings: list[Ending]) -> None:
+    """Inside the settling transaction. Only a job that has just ended, or been corrected, raises its alert."""
     with connection.cursor() as cursor:
         cursor.execute(
             """
@@ -77,4 +81,6 @@ def write_endings(endings: list[Ending]) -> list[str]:
             """,
             [msgspec.json.encode(endings).decode(), [ending.req_id for ending in endings]],
         )
-        return [req_id for (req_id,) in cursor.fetchall()]
+        ended = {req_id for (req_id,) in cursor.fetchall()}
+    if ended:
+        outbox.write([ending.alert for ending in endings if ending.req_id in ended])

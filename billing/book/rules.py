@@ -69,7 +69,7 @@ def reserve(op: Reserve, account: Account, books: Books) -> Reservation | Row:
         reference=clean(caller.reference),
     )
     if not tenant.exempt:
-        funds.check_credits(account, reservation, quote)
+        funds.check_credits(books, account, reservation, quote)
     funds.check_budgets(books, account, reservation, quote)
 
     limits.count_request(books, windows)

@@ -13,10 +13,19 @@ from billing import catalog
 from billing.ledger.rows import Row
 from billing.models import Lot
 from billing.models.ownership import MAX_ID_LENGTH
-from billing.money import plain
+from billing.money import ZERO, plain
+from billing.outbox import Notice
 from billing.text import clean
 from providers.outcomes import PriceStamp
 from providers.usage import Ref
+
+
+class Alerted(Struct, frozen=True, gc=False):
+    """What has been said of a balance or a budget, and still holds."""
+
+    warned: bool = False  # that it is running out
+    stopped_at: datetime | None = None  # when it ran out, or refused a call
+    left: Decimal = ZERO  # at that time
 
 
 class Account(Struct, gc=False):
@@ -29,6 +38,8 @@ class Account(Struct, gc=False):
     in_flight: dict[str, int]
     due_at: datetime | None = None
     lapsing_before: datetime | None = None
+    low_balance: Decimal = ZERO
+    alerted: Alerted | None = None
 
     @property
     def available(self) -> Decimal:
@@ -71,6 +82,7 @@ class Budget(Struct, gc=False):
     counted_from: datetime | None
     spent: Decimal
     held: Decimal
+    alerted: Alerted | None = None
 
 
 class Window(Struct, gc=False):
@@ -89,6 +101,7 @@ class Ending(Struct, gc=False):
     credits: Decimal
     basis: str | None
     tokens: int
+    alert: Notice
 
 
 class Opening(Struct):
@@ -116,6 +129,7 @@ class Changes:
         self.audited: list[dict[str, Any]] = []
         self.created: list[Model] = []  # rows of other tables that must commit with these
         self.endings: dict[str, Ending] = {}
+        self.alerts: list[Notice] = []
 
 
 class Books:

@@ -10,8 +10,8 @@ from typing import Any
 from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Q, Sum
 
-from billing import models
-from billing.book import clock, credits, draws, expiry, jobs, refunds, rules, sql
+from billing import models, outbox
+from billing.book import clock, credits, crossings, draws, expiry, jobs, refunds, rules, sql
 from billing.book import operations as ops
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Changes, limit_scopes
@@ -61,6 +61,7 @@ def apply(operations: Sequence[ops.Operation], *, lock_wait_ms: int = LOCK_WAIT_
         results = [_run(operation, books, lock_wait_ms) for operation in operations]
         for account in books.accounts.values():
             expiry.tend(account, books)
+            crossings.check_balance(books, account)
         books.flush(commit=commit)
     return results
 
@@ -115,6 +116,8 @@ class StoredBooks(Books):
             model.objects.bulk_create(list(instances), ignore_conflicts=True)
         if changes.endings:
             jobs.write_endings(list(changes.endings.values()))
+        if changes.alerts:
+            outbox.write(changes.alerts)
         try:
             sql.write(changes, commit=commit)
         except (OperationalError, InterfaceError) as error:

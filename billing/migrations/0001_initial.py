@@ -201,6 +201,8 @@ class Migration(migrations.Migration):
                 ("in_flight", models.JSONField(default=dict)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("lapsing_before", models.DateTimeField(null=True)),
+                ("low_balance", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("alerted", models.JSONField(null=True)),
             ],
             options={
                 "indexes": [
@@ -210,6 +212,50 @@ class Migration(migrations.Migration):
                         name="account_due",
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Alert",
+            fields=[
+                ("id", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                (
+                    "type",
+                    models.TextField(
+                        choices=[
+                            ("balance.low", "Low balance"),
+                            ("balance.blocked", "Blocked for lack of credits"),
+                            ("budget.near", "Budget nearly used"),
+                            ("budget.reached", "Budget reached"),
+                            ("credits.expiring", "Credits about to expire"),
+                            ("job.settled", "Job settled"),
+                            ("job.abandoned", "Job abandoned"),
+                            ("pending.growing", "Pending jobs are piling up"),
+                            ("model.unpriced", "Unpriced model"),
+                            ("upstream.rejected", "Upstream credential rejected"),
+                            ("upstream.unfunded", "Upstream out of funds"),
+                            ("engine.paused", "Engine paused"),
+                            ("test", "Test alert"),
+                        ]
+                    ),
+                ),
+                ("data", models.JSONField()),
+                ("created_at", models.DateTimeField()),
+                ("subject", models.TextField(default="")),
+                ("standing", models.BooleanField(default=False)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="alerts",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created_at", "-id"],
             },
         ),
         migrations.CreateModel(
@@ -298,6 +344,7 @@ class Migration(migrations.Migration):
                 ("counted_from", models.DateTimeField(null=True)),
                 ("spent", models.DecimalField(decimal_places=9, max_digits=40)),
                 ("held", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("alerted", models.JSONField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -732,6 +779,114 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Subscription",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("channel", models.TextField(choices=[("email", "Email"), ("webhook", "Webhook")])),
+                ("address", models.CharField(max_length=1000)),
+                (
+                    "events",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(
+                            choices=[
+                                ("balance.low", "Low balance"),
+                                ("balance.blocked", "Blocked for lack of credits"),
+                                ("budget.near", "Budget nearly used"),
+                                ("budget.reached", "Budget reached"),
+                                ("credits.expiring", "Credits about to expire"),
+                                ("job.settled", "Job settled"),
+                                ("job.abandoned", "Job abandoned"),
+                                ("pending.growing", "Pending jobs are piling up"),
+                                ("model.unpriced", "Unpriced model"),
+                                ("upstream.rejected", "Upstream credential rejected"),
+                                ("upstream.unfunded", "Upstream out of funds"),
+                                ("engine.paused", "Engine paused"),
+                                ("test", "Test alert"),
+                            ]
+                        ),
+                        blank=True,
+                        size=None,
+                    ),
+                ),
+                ("enabled", models.BooleanField(default=True)),
+                ("encrypted_secret", models.TextField(default="", editable=False)),
+                ("encrypted_old_secret", models.TextField(default="", editable=False)),
+                ("old_secret_until", models.DateTimeField(editable=False, null=True)),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("failing_since", models.DateTimeField(editable=False, null=True)),
+                ("last_error", models.TextField(default="", editable=False)),
+                ("resting_until", models.DateTimeField(editable=False, null=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="subscriptions",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[("pending", "Pending"), ("delivered", "Delivered"), ("failed", "Failed")],
+                        db_default="pending",
+                    ),
+                ),
+                ("due_at", models.DateTimeField(null=True)),
+                ("lease_token", models.TextField(db_default="")),
+                ("failures", models.IntegerField(db_default=0)),
+                ("attempts", models.JSONField(db_default=[])),
+                (
+                    "alert",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="deliveries",
+                        to="billing.alert",
+                    ),
+                ),
+                (
+                    "subscription",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="deliveries",
+                        to="billing.subscription",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "deliveries",
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Tally",
             fields=[
                 (
@@ -766,6 +921,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=models.Index(fields=["tenant", "created_at"], name="alert_by_tenant"),
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=models.Index(fields=["created_at"], name="alert_by_time"),
+        ),
+        migrations.AddConstraint(
+            model_name="alert",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("standing", True)), fields=("type", "subject"), name="an_alert_fires_once"
+            ),
         ),
         migrations.AddIndex(
             model_name="budget",
@@ -811,6 +980,14 @@ class Migration(migrations.Migration):
             model_name="jobpoll",
             index=models.Index(fields=["job"], name="polls_of_job"),
         ),
+        migrations.AddIndex(
+            model_name="lot",
+            index=models.Index(
+                condition=models.Q(("expires_at", None), _negated=True),
+                fields=["expires_at"],
+                name="lot_expiry",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="lot",
             constraint=models.UniqueConstraint(fields=("tenant", "seq"), name="a_row_makes_one_lot"),
@@ -834,6 +1011,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="reservation",
             index=models.Index(fields=["deadline"], name="reservation_deadline"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)),
+                fields=["subscription", "due_at"],
+                name="delivery_claims",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["subscription", "id"], name="delivery_log"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["alert"], name="delivery_of_alert"),
         ),
         migrations.AddConstraint(
             model_name="tally",

@@ -1,6 +1,7 @@
 """Every shared table. Tables that hold money are written only by `billing.book`."""
 
 from billing.models.accounts import Account, Reservation
+from billing.models.alerts import Alert, Delivery, Event, Subscription
 from billing.models.audit import AuditEvent
 from billing.models.jobs import Job, JobPoll, UpstreamPolling
 from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
@@ -13,14 +14,17 @@ from billing.models.signin import Attempt, Invitation, OperatorLink, UnprovenAdd
 
 __all__ = [
     "Account",
+    "Alert",
     "Allowance",
     "Attempt",
     "AuditEvent",
     "Budget",
     "BudgetUse",
     "CatalogVersion",
+    "Delivery",
     "Draw",
     "DrawMark",
+    "Event",
     "Heartbeat",
     "Invitation",
     "Job",
@@ -35,6 +39,7 @@ __all__ = [
     "Reservation",
     "Rollup",
     "RollupMark",
+    "Subscription",
     "Tally",
     "UnprovenAddress",
     "UpstreamPolling",

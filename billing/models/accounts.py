@@ -18,6 +18,8 @@ class Account(models.Model):
     in_flight = models.JSONField(default=dict)  # open calls, by limit scope
     due_at = models.DateTimeField(null=True)  # when a lot next expires or an allowance next renews
     lapsing_before = models.DateTimeField(null=True)  # holds older than this keep expired credits alive
+    low_balance = credits_field(default=0)  # a setting: alert at or below this, unless it is 0
+    alerted = models.JSONField(null=True)
 
     class Meta:
         indexes = [models.Index(name="account_due", fields=["due_at"], condition=~models.Q(due_at=None))]

@@ -1,9 +1,13 @@
+from decimal import Decimal
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
 from billing.money import credits_field
 from tenants.models import ApiKey, Tenant
+
+NEARLY_USED = Decimal("0.8")  # of a budget
 
 
 class Period(models.TextChoices):
@@ -41,6 +45,7 @@ class BudgetUse(models.Model):
     counted_from = models.DateTimeField(null=True)  # if this is not the period's start, it is counted afresh
     spent = credits_field()
     held = credits_field()
+    alerted = models.JSONField(null=True)
 
 
 class RequestWindow(models.Model):

@@ -53,6 +53,9 @@ class Lot(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(name="a_row_makes_one_lot", fields=["tenant", "seq"])]
+        indexes = [
+            models.Index(name="lot_expiry", fields=["expires_at"], condition=~models.Q(expires_at=None))
+        ]
 
 
 class Draw(models.Model):

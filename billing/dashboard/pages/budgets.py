@@ -13,11 +13,10 @@ from billing.dashboard.access import TenantRequest, owner_page
 from billing.dashboard.forms import BudgetCreditsForm, BudgetForm, errors_on
 from billing.dashboard.lines import activity_url
 from billing.models import Budget
+from billing.models.limits import NEARLY_USED
 from billing.money import plain
 from billing.services import budgets as service
 from tenants.models import Tenant
-
-NEARLY_USED = Decimal("0.8")
 
 
 @dataclass

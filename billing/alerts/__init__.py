@@ -1,0 +1,25 @@
+"""Alerts, by email and by webhook.
+
+The book raises those about balances, budgets and jobs (`book.crossings`), and other code calls `fire`.
+
+    watch     looks for what no one transaction can see: expiry drawing near, and the operator's troubles
+    messages  what an alert says
+    sender    keeps many deliveries under way; `queue` claims them and records how each went
+    webhooks  signs and posts; `network` says where a tenant's may go; `mail` is the other channel
+"""
+
+from typing import Any
+
+from billing import outbox
+from billing.models import Alert, Event
+
+__all__ = ["Event", "clear", "fire"]
+
+
+def fire(event: Event, subject: str, /, **data: Any) -> None:
+    """Alert the operator, with the caller's transaction. A repeat does nothing until `clear`."""
+    outbox.write([outbox.Notice(event, None, data, subject=subject)])
+
+
+def clear(event: Event, *subjects: str) -> None:
+    Alert.objects.filter(type=event, subject__in=subjects, standing=True).update(standing=False)
