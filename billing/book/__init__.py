@@ -4,7 +4,7 @@ What can be asked of it is in `operations`, and `store.apply` runs a list of the
 
 The rules work on `state`, in memory:
     rules     reserve, submit, settle and correct, by the outcome table in `charges`
-    jobs      a job's own row, which begins and ends with its ledger rows
+    jobs      a job's own row, which begins and ends with its ledger rows; `attempts` for a queued call's
     limits    who may call and how fast; `funds` is whether credits and budgets cover a hold
     credits   top-ups and adjustments; `refunds` undoes a charge or a top-up
     crossings the alerts that a balance, a budget or a job raises
@@ -19,7 +19,9 @@ Around them:
 from billing.book.operations import (
     Adjust,
     Admit,
+    Answer,
     Caller,
+    EndAttempt,
     EndJob,
     JobTerms,
     Operation,
@@ -42,7 +44,9 @@ from billing.book.store import apply, apply_one, tend
 __all__ = [
     "Adjust",
     "Admit",
+    "Answer",
     "Caller",
+    "EndAttempt",
     "EndJob",
     "JobTerms",
     "Operation",

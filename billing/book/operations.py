@@ -98,6 +98,24 @@ class EndJob(Settle, kw_only=True):
     job_id: str
 
 
+class Answer(Struct, kw_only=True):
+    """What a queued call's attempt brought back."""
+
+    message: str = ""
+    http_status: int | None = None
+    output: str | None = None  # as JSON
+
+
+class EndAttempt(Settle, kw_only=True):
+    """Settle an attempt at a queued call and, under its lease, end the call or queue its retry. → Row"""
+
+    task_id: str
+    lease_token: str
+    error: str = ""  # empty if it succeeded
+    answer: Answer | None = None  # None leaves the last one standing
+    retry_seconds: float | None = None
+
+
 class Reap(Operation, kw_only=True):
     """Settle at the floor a reservation that nobody else will. → Row, or None if somebody just did"""
 

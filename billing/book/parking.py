@@ -11,12 +11,12 @@ from django.db import InterfaceError, OperationalError, connection
 from psycopg.errors import LockNotAvailable
 
 from billing.book import store
-from billing.book.operations import EndJob, Operation, Own, Restore, Settle, Submit
+from billing.book.operations import EndAttempt, EndJob, Operation, Own, Restore, Settle, Submit
 from billing.book.refusals import Reason, Refused, meter_unavailable
 from billing.models import ParkedOperation
 
 # These report what has already happened, so they may wait but must never be dropped.
-Fact = Restore | Submit | Settle | EndJob | Own
+Fact = Restore | Submit | Settle | EndJob | EndAttempt | Own
 
 SHORT_WAIT_MS = 500
 

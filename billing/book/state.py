@@ -128,6 +128,7 @@ class Changes:
         self.owned: list[dict[str, Any]] = []
         self.audited: list[dict[str, Any]] = []
         self.created: list[Model] = []  # rows of other tables that must commit with these
+        self.attempts: list[dict[str, Any]] = []  # of queued calls, that have ended
         self.endings: dict[str, Ending] = {}
         self.alerts: list[Notice] = []
 

@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Q, Sum
 
 from billing import models, outbox
-from billing.book import clock, credits, crossings, draws, expiry, jobs, refunds, rules, sql
+from billing.book import attempts, clock, credits, crossings, draws, expiry, jobs, refunds, rules, sql
 from billing.book import operations as ops
 from billing.book.refusals import Reason, Refused
 from billing.book.state import Account, Books, Budget, Changes, limit_scopes
@@ -31,6 +31,7 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.Restore: rules.restore,
     ops.Submit: jobs.submit,
     ops.EndJob: jobs.end,
+    ops.EndAttempt: attempts.end,
     ops.Settle: rules.settle,
     ops.Reap: rules.reap,
     ops.Own: rules.own,
@@ -114,6 +115,8 @@ class StoredBooks(Books):
         changes, self.changes = self.changes, Changes()
         for model, instances in groupby(changes.created, attrgetter("__class__")):
             model.objects.bulk_create(list(instances), ignore_conflicts=True)
+        if changes.attempts:
+            attempts.write_endings(changes.attempts)
         if changes.endings:
             jobs.write_endings(list(changes.endings.values()))
         if changes.alerts:
