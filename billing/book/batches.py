@@ -1,12 +1,16 @@
 """Group commit: whatever queues up during one commit goes into the next."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+MAX_GATHER_SECONDS = 0.01
+IDLE_TURN_SECONDS = 0.000_05  # a turn of the loop that is shorter than this did nothing
 
 
 class Batcher(Generic[T]):
@@ -48,7 +52,7 @@ class Batcher(Generic[T]):
         self._thread.shutdown()
 
     async def _run(self) -> None:
-        while self._waiting:
+        while await self._gather():
             self._running, self._started_at = self._take(), self._loop.time()
             items = [item for item, _ in self._running]
             try:
@@ -60,7 +64,18 @@ class Batcher(Generic[T]):
                     self.on_unclaimed(item, answer)
                 elif not result.done():
                     result.set_result(answer)
-        self._running, self._task = [], None
+            self._running = []
+        self._task = None
+
+    async def _gather(self) -> bool:
+        """Wait while the event loop has other work, which is likely to add to the batch. True if there is one."""
+        began = now = time.perf_counter()
+        while self._waiting and now - began < MAX_GATHER_SECONDS:
+            before = now
+            await asyncio.sleep(0)
+            if (now := time.perf_counter()) - before < IDLE_TURN_SECONDS:
+                break
+        return bool(self._waiting)
 
     def _take(self) -> list[tuple[T, asyncio.Future[Any]]]:
         batch: list[tuple[T, asyncio.Future[Any]]] = []
