@@ -7,7 +7,7 @@ from django.conf import settings
 
 from billing.book import parking, reaper, upkeep
 from billing.jobs import control, poller
-from billing.reports import rollups
+from billing.reports import months, rollups
 
 _poller_run = control.Run()
 
@@ -35,6 +35,11 @@ def draw_lots() -> None:
 @shared_task
 def roll_up() -> None:
     rollups.tick()
+
+
+@shared_task
+def sum_months() -> None:
+    months.tick()
 
 
 @shared_task

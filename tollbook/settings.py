@@ -193,6 +193,7 @@ TICKS: dict[str, float] = {
     "billing.tasks.tend_accounts": 1,
     "billing.tasks.draw_lots": 5,
     "billing.tasks.roll_up": 2,
+    "billing.tasks.sum_months": 5,
     "billing.tasks.poll_jobs": 0.5,
     "billing.tasks.prune_jobs": 3600,
 }

@@ -13,7 +13,7 @@ The rules work on `state`, in memory:
 Around them:
     writer    group commit for an event loop; `spool` and `offline` for when the database is away
     parking   operations that fail; `reaper` for holds that nobody will settle
-    verify    recomputes it all from the ledger
+    verify    recomputes it all from the ledger; `sealing` ends a month for good
 """
 
 from billing.book.operations import (
@@ -28,6 +28,7 @@ from billing.book.operations import (
     Own,
     Reap,
     Refund,
+    RefundFloors,
     Reserve,
     Restore,
     Reverse,
@@ -54,6 +55,7 @@ __all__ = [
     "Reap",
     "Reason",
     "Refund",
+    "RefundFloors",
     "Refused",
     "Reservation",
     "Reserve",

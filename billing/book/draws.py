@@ -1,14 +1,14 @@
 """Brings a tenant's stored lots and draws up to its ledger."""
 
-from functools import partial
+from collections import defaultdict
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
 
-from billing.book.lots import CHARGES, Replay, draw_order
+from billing.book.lots import COLUMNS, Replay, draw_order
 from billing.ledger import store as ledger
-from billing.ledger.rows import Kind
+from billing.ledger.rows import Kind, Row
 from billing.models import Draw, DrawMark, Lot
 
 PAGE = 5000
@@ -26,25 +26,36 @@ def live_lots(tenant_id: int) -> list[Lot]:
 @transaction.atomic(savepoint=False)
 def _catch_up_a_page(tenant_id: int) -> int:
     mark, _ = DrawMark.objects.select_for_update().get_or_create(tenant_id=tenant_id)
-    page = ledger.columns(tenant_id, ["seq", "kind", "amount", "ts", "started_at"], Q(seq__gt=mark.seq), PAGE)
+    page = ledger.select(
+        tenant_id, f"seq BETWEEN {mark.seq + 1} AND {mark.seq + PAGE}", limit=PAGE, columns=COLUMNS
+    )
     if not page:
         return 0
-    # Nearly all rows are charges. Only the rest are read whole, and only some need the tenant's history.
-    others = [r.seq for r in page if r.kind != Kind.SUBMIT and not (r.kind in CHARGES and r.amount <= 0)]
-    whole = {row.seq: row for row in ledger.rows(tenant_id, Q(seq__in=others))}
-    lots, draws = Lot.objects.filter(tenant_id=tenant_id), Draw.objects.filter(tenant_id=tenant_id)
-    if any(row.kind in (Kind.REFUND, Kind.CORRECTION, Kind.REVERSAL) for row in whole.values()):
-        known_lots, known_draws = list(lots), list(draws.order_by("id"))
+    draws = Draw.objects.filter(tenant_id=tenant_id)
+    known_draws = list(draws.order_by("-last_seq", "-id")[:1]) if mark.seq else []
+    # Only a row that undoes another needs any history.
+    undone = {row.req_id for row in page if row.amount > 0 and row.kind in (Kind.REFUND, Kind.CORRECTION)}
+    records: dict[str, list[Row]] = defaultdict(list)
+    if undone:
+        for row in ledger.rows(tenant_id, Q(req_id__in=undone)):
+            records[row.req_id].append(row)
+        seqs = [row.seq for record in records.values() for row in record if row.seq <= mark.seq]
+        theirs = Q(last_seq__gte=min(seqs, default=mark.seq), first_seq__lte=max(seqs, default=0))
+        last = Q(pk__in=[draw.pk for draw in known_draws])
+        known_draws = list(draws.filter(theirs | last | Q(kind=Draw.Kind.REPAYMENT)).order_by("id"))
+    if undone or any(row.kind is Kind.REVERSAL for row in page):
+        known_lots = list(Lot.objects.filter(tenant_id=tenant_id))
     else:
-        known_lots, known_draws = live_lots(tenant_id), list(draws.order_by("-id")[:1])
+        known_lots = live_lots(tenant_id) if mark.seq else []
 
     before, open_draw = {lot.seq: _standing(lot) for lot in known_lots}, known_draws[-1:]
-    replay = Replay(tenant_id, known_lots, known_draws, mark.debt, partial(ledger.record, tenant_id))
+    replay = Replay(tenant_id, known_lots, known_draws, mark.debt, records.__getitem__)
     for row in page:
-        replay.take(whole.get(row.seq, row))
+        replay.take(row)
 
-    changed = [lot for lot in known_lots if _standing(lot) != before[lot.seq]]
-    Lot.objects.bulk_update(changed, ["remaining", "expired", "reversed_at"], batch_size=100)
+    for lot in known_lots:
+        if _standing(lot) != before[lot.seq]:
+            lot.save(update_fields=["remaining", "expired", "reversed_at"])
     Lot.objects.bulk_create([lot for lot in replay.lots.values() if lot.pk is None])
     for draw in open_draw:
         draw.save(update_fields=["last_seq", "credits"])

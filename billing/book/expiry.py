@@ -54,7 +54,9 @@ def period_end(allowance: Allowance, moment: datetime) -> datetime:
 
 def _renew(allowance: Allowance, account: Account, books: Books) -> None:
     start = allowance.granted_until or books.now
-    end = allowance.granted_until = period_end(allowance, start)
+    # If the tenant's time zone has changed, its calendar may start this same period again a little later.
+    slack = timedelta(days=LONGEST_DAYS[allowance.period] / 2 if allowance.granted_until else 0)
+    end = allowance.granted_until = period_end(allowance, start + slack)
     allowance.save(update_fields=["granted_until"])
     if allowance.tenant.state == Tenant.State.CLOSED:
         return

@@ -1,10 +1,11 @@
 """Which lot each row draws. The result depends on the ledger alone, so it can be worked out at any time."""
 
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 from billing.ledger.rows import Kind, Row
@@ -13,6 +14,9 @@ from billing.money import ZERO, plain, round_usd
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 CHARGES = (Kind.CALL, Kind.SETTLEMENT, Kind.CORRECTION)
+# What a replayed row needs.
+COLUMNS = ("seq", "kind", "req_id", "ts", "started_at", "reference", "amount", "extra")
+_USE = Draw.Kind.USE
 
 Shares = list[tuple[Lot | None, Decimal]]  # None is debt
 
@@ -45,7 +49,7 @@ def lot_terms(source: str, paid_usd: Decimal, priority: int, expires_at: datetim
 
 
 class Replay:
-    """Takes rows in order. For a row that is no charge, it needs all the tenant's earlier lots and draws."""
+    """Takes rows in order. To undo something, it needs all the lots, and the draws of that and of repayments."""
 
     def __init__(
         self,
@@ -60,9 +64,8 @@ class Replay:
         self._live = sorted((lot for lot in lots if lot.remaining), key=draw_order)
 
     def take(self, row: Row) -> None:
-        """For a charge, only the row's seq, kind, amount, ts and started_at are read."""
         if row.kind in CHARGES and row.amount <= 0:
-            if row.amount:
+            if row.amount and not self._extends_run(row):
                 self._draw(row, Draw.Kind.USE, shares_of(-row.amount, row.started_at, self._live))
         elif row.kind in (Kind.REFUND, Kind.CORRECTION):
             self._give_back(row)
@@ -74,6 +77,18 @@ class Replay:
             self._expire(row, self.lots[row.extra["lot"]])
         elif row.kind == Kind.REVERSAL:
             self._reverse(row, self.lots[row.extra["lot"]])
+
+    def _extends_run(self, row: Row) -> bool:
+        """Nearly every charge falls wholly on the lot, or the debt, that the one before it fell on."""
+        last = self.draws[-1] if self.draws else None
+        if not last or last.kind != _USE or last.split or last.month != row.ts.date().replace(day=1):
+            return False
+        (lot, credits), *others = shares_of(-row.amount, row.started_at, self._live)
+        if others or last.lot_seq != (lot and lot.seq):
+            return False
+        self._move(lot, credits)
+        last.last_seq, last.credits = row.seq, last.credits + credits
+        return True
 
     def _add(self, row: Row, credits: Decimal, terms: dict[str, Any]) -> None:
         lot = self.lots[row.seq] = Lot(
@@ -149,8 +164,10 @@ class Replay:
         drawn: dict[int | None, Decimal] = defaultdict(Decimal)
         for earlier in self._record(row.req_id):
             if earlier.seq < row.seq and earlier.amount:
-                for draw in self.draws:
-                    if draw.first_seq <= earlier.seq <= draw.last_seq and draw.kind != Draw.Kind.REPAYMENT:
+                first = bisect_left(self.draws, earlier.seq, key=attrgetter("last_seq"))
+                after = bisect_right(self.draws, earlier.seq, key=attrgetter("first_seq"))
+                for draw in self.draws[first:after]:
+                    if draw.kind != Draw.Kind.REPAYMENT:
                         whole = draw.kind == Draw.Kind.USE and not draw.split
                         drawn[draw.lot_seq] += -earlier.amount if whole else draw.credits
         return drawn
@@ -158,17 +175,11 @@ class Replay:
     def _draw(self, row: Row, kind: Draw.Kind, shares: Shares) -> None:
         month, split = row.ts.date().replace(day=1), len(shares) > 1
         for lot, credits in shares:
-            if not credits:
-                continue
-            lot_seq = self._move(lot, credits)
-            last = self.draws[-1] if self.draws and kind == Draw.Kind.USE and not split else None
-            if last and (last.kind, last.lot_seq, last.month, last.split) == (kind, lot_seq, month, False):
-                last.last_seq, last.credits = row.seq, last.credits + credits
-            else:
+            if credits:
                 self.draws.append(
                     Draw(
                         tenant_id=self.tenant_id,
-                        lot_seq=lot_seq,
+                        lot_seq=self._move(lot, credits),
                         kind=kind,
                         first_seq=row.seq,
                         last_seq=row.seq,

@@ -162,6 +162,15 @@ class Refund(Operation, kw_only=True):
     reason: str
     actor: str
     reference: str = ""
+    fingerprint: str = ""
+
+
+class RefundFloors(Operation, kw_only=True):
+    """Refund what is left of those of some requests that still stand at a floor. → the new Rows"""
+
+    floors: list[str]
+    reason: str
+    actor: str
 
 
 class Reverse(Operation, kw_only=True):

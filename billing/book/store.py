@@ -38,6 +38,7 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.TopUp: credits.top_up,
     ops.Adjust: credits.adjust,
     ops.Refund: refunds.refund,
+    ops.RefundFloors: refunds.refund_floors,
     ops.Reverse: refunds.reverse,
     ops.SetClock: clock.move,
     ops.Tend: lambda op, account, books: books.wake_by(account, books.now),

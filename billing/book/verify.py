@@ -12,6 +12,7 @@ from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 from django.forms import model_to_dict
 
+from billing.book import lots
 from billing.book.charges import cost_of
 from billing.book.lots import Replay
 from billing.book.state import limit_scopes
@@ -22,11 +23,16 @@ from billing.models import Account, BudgetUse, Draw, DrawMark, Lot, Reservation
 from billing.money import ZERO, plain, to_credits
 from providers.outcomes import total_usd
 
+PAGE = 2000
 MAX_PROBLEMS = 100  # for one tenant: one bad row can unbalance all those after it
 
 
 class Check(Protocol):
     """Is shown a tenant's rows, oldest first, and says what does not hold."""
+
+    @property
+    def columns(self) -> Iterable[str]:
+        """Those that it reads. The others may not be fetched."""
 
     def see(self, rows: list[Row]) -> Iterator[str]: ...
 
@@ -34,6 +40,8 @@ class Check(Protocol):
 
 
 class Balances:
+    columns = ("seq", "ts", "amount", "balance_after")
+
     def __init__(self, account: Account) -> None:
         self.account, self.seq, self.balance = account, 0, ZERO
         self.ts: datetime | None = None
@@ -56,6 +64,17 @@ class Balances:
 
 
 class Charges:
+    columns = (
+        "kind",
+        "items",
+        "credits",
+        "credits_per_usd",
+        "basis",
+        "cost_usd",
+        "unpriced_reason",
+        "amount",
+    )
+
     def __init__(self, account: Account) -> None:
         self.tenant_id = account.tenant_id
 
@@ -87,6 +106,8 @@ class Charges:
 
 
 class Holds:
+    columns = ("kind", "req_id")
+
     def __init__(self, account: Account) -> None:
         self.account = account
         self.pending: set[str] = set()
@@ -121,6 +142,8 @@ class Holds:
 
 
 class Lots:
+    columns = (*lots.COLUMNS, "balance_after")
+
     def __init__(self, account: Account) -> None:
         self.tenant_id = account.tenant_id
         self.mark = DrawMark.objects.filter(tenant_id=self.tenant_id).first() or DrawMark()
@@ -167,7 +190,8 @@ def verify(
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         account = Account.objects.get(tenant_id=tenant_id)
         running = [check(account) for check in checks]
-        for rows in ledger.pages(tenant_id):
+        columns = {*lots.COLUMNS, *(name for check in running for name in check.columns)}
+        for rows in ledger.stream(tenant_id, "true", PAGE, list, columns):
             problems += [problem for check in running for problem in check.see(rows)]
             del problems[MAX_PROBLEMS:]
             progress(len(rows))

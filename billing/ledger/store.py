@@ -4,7 +4,7 @@ Every query names its schema, so connections stay on `public`, nothing depends o
 transaction pooler is safe. Callers get lists and pages, never a lazy queryset.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -57,27 +57,39 @@ def rows(
         return _decode_rows(cursor.fetchone()[0])
 
 
-def select(tenant_id: int, condition: str, *, limit: int, newest_first: bool = False) -> list[Row]:
-    """Like `rows`, for a condition in SQL with its values already quoted. It may call the table `entry`."""
+def select(
+    tenant_id: int, condition: str, *, limit: int, newest_first: bool = False, columns: Iterable[str] = ()
+) -> list[Row]:
+    """Like `rows`, for a condition in SQL with its values already quoted. It may call the table `entry`.
+
+    Naming `columns` is faster, and leaves a row's other fields at their defaults.
+    """
     with connection.cursor() as cursor:
-        cursor.execute(_page(tenant_id, condition, limit, "DESC" if newest_first else "ASC"))
+        cursor.execute(_page(tenant_id, condition, limit, "DESC" if newest_first else "ASC", columns))
         return _decode_rows(cursor.fetchone()[0])
 
 
-def stream(tenant_id: int, condition: str, size: int, work: Callable[[list[Row]], T]) -> Iterator[T]:
+def stream(
+    tenant_id: int, condition: str, size: int, work: Callable[[list[Row]], T], columns: Iterable[str] = ()
+) -> Iterator[T]:
     """Some work's result for each page, oldest first. The server reads the next page while the work runs."""
-    page = select(tenant_id, condition, limit=size)
+    page = select(tenant_id, condition, limit=size, columns=columns)
     while page:
         with connection.cursor() as cursor:
             with connection.wrap_database_errors, connection.connection.pipeline():
-                cursor.execute(_page(tenant_id, f"seq > {page[-1].seq} AND {condition}", size, "ASC"))
+                cursor.execute(
+                    _page(tenant_id, f"seq > {page[-1].seq} AND {condition}", size, "ASC", columns)
+                )
                 result = work(page)
             page = _decode_rows(cursor.fetchone()[0])
         yield result
 
 
-def _page(tenant_id: int, condition: str, limit: int, order: str) -> str:
-    page = f"SELECT * FROM {table(tenant_id)} entry WHERE {condition} ORDER BY seq {order} LIMIT {limit:d}"
+def _page(tenant_id: int, condition: str, limit: int, order: str, columns: Iterable[str]) -> str:
+    names = ", ".join(f'"{name}"' for name in columns) or "*"
+    page = (
+        f"SELECT {names} FROM {table(tenant_id)} entry WHERE {condition} ORDER BY seq {order} LIMIT {limit:d}"
+    )
     return f"SELECT coalesce(json_agg(page), '[]')::text FROM ({page}) page"
 
 

@@ -286,6 +286,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("ended_at", models.DateTimeField(editable=False, null=True)),
+                ("op_id", models.TextField(default="", editable=False)),
+                ("fingerprint", models.TextField(default="", editable=False)),
                 (
                     "tenant",
                     models.ForeignKey(
@@ -326,6 +328,41 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-id"],
             },
+        ),
+        migrations.CreateModel(
+            name="BookedMonth",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("month", models.DateField()),
+                ("first_seq", models.BigIntegerField()),
+                ("last_seq", models.BigIntegerField()),
+                ("opening_balance", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("closing_balance", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("digest", models.TextField()),
+                ("lines", models.TextField()),
+                (
+                    "pending_seqs",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField(), size=None),
+                ),
+                ("pending_hold", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("exempt", models.BooleanField()),
+                ("summed_at", models.DateTimeField(auto_now=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="booked_months",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="BudgetUse",
@@ -562,6 +599,35 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="OutageRefund",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                ("fingerprint", models.TextField()),
+                ("since", models.DateTimeField()),
+                ("until", models.DateTimeField()),
+                ("upstream", models.TextField(default="")),
+                ("model", models.TextField(default="")),
+                ("reason", models.TextField()),
+                ("actor", models.TextField()),
+                ("floors", models.BigIntegerField(default=0)),
+                ("credits", models.DecimalField(decimal_places=9, default=0, max_digits=40)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created_at"],
+            },
         ),
         migrations.CreateModel(
             name="OwnedId",
@@ -936,13 +1002,17 @@ class Migration(migrations.Migration):
                 condition=models.Q(("standing", True)), fields=("type", "subject"), name="an_alert_fires_once"
             ),
         ),
+        migrations.AddConstraint(
+            model_name="bookedmonth",
+            constraint=models.UniqueConstraint(fields=("tenant", "month"), name="a_month_is_summed_once"),
+        ),
         migrations.AddIndex(
             model_name="budget",
             index=models.Index(fields=["tenant", "user"], name="budget_scope"),
         ),
         migrations.AddIndex(
             model_name="draw",
-            index=models.Index(fields=["tenant", "id"], name="draw_order"),
+            index=models.Index(fields=["tenant", "last_seq"], name="draw_order"),
         ),
         migrations.AddConstraint(
             model_name="invitation",

@@ -6,7 +6,9 @@ from billing.models.audit import AuditEvent
 from billing.models.jobs import Job, JobPoll, UpstreamPolling
 from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
 from billing.models.lots import Allowance, Draw, DrawMark, Lot
+from billing.models.months import BookedMonth
 from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation, Tally
+from billing.models.outages import OutageRefund
 from billing.models.ownership import OwnedId
 from billing.models.rates import Rate
 from billing.models.rollups import Rollup, RollupMark
@@ -18,6 +20,7 @@ __all__ = [
     "Allowance",
     "Attempt",
     "AuditEvent",
+    "BookedMonth",
     "Budget",
     "BudgetUse",
     "CatalogVersion",
@@ -31,6 +34,7 @@ __all__ = [
     "JobPoll",
     "Lot",
     "OperatorLink",
+    "OutageRefund",
     "OwnedId",
     "ParkedOperation",
     "Period",

@@ -22,6 +22,10 @@ class Allowance(models.Model):
     granted_until = models.DateTimeField(null=True, editable=False)
     created_at = models.DateTimeField(db_default=Now(), editable=False)
     ended_at = models.DateTimeField(null=True, editable=False)
+    op_id = models.TextField(
+        default="", editable=False
+    )  # with the fingerprint, it tells a repeat of its making
+    fingerprint = models.TextField(default="", editable=False)
 
     class Meta:
         ordering = ["id"]
@@ -80,7 +84,7 @@ class Draw(models.Model):
     credits = credits_field()
 
     class Meta:
-        indexes = [models.Index(name="draw_order", fields=["tenant", "id"])]
+        indexes = [models.Index(name="draw_order", fields=["tenant", "last_seq"])]
 
 
 class DrawMark(models.Model):

@@ -6,6 +6,9 @@ totals    usage and what it bought             pages     the rows behind a total
 standing  balance, runway and budgets          rollups   keeping the sums, and checking them
 margins   charges against cost                 rehearsal a proposed rate, replayed
 attention what the operator should look at     exports   CSV and JSON Lines
+months    sums by the month of booking         statements a tenant's month
+close     the operator's month                 valuation what lots are worth
+outages   floors that could be refunded
 """
 
 from billing.reports.attention import Attention, attention

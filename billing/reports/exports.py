@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from billing.ledger import store
 from billing.ledger.rows import Kind, Row
 from billing.reports.filters import Filters
 from billing.reports.pages import BATCH_ROWS, ledger_batches
@@ -38,10 +39,7 @@ def ledger(
 ) -> Iterator[bytes]:
     """The matching rows, oldest first. With no tenant, everyone's in turn, each row with its tenant's slug."""
     if format == "csv":
-        blank = Row(kind=Kind.CALL, req_id="", ts=datetime.now(UTC), started_at=datetime.now(UTC))
-        shown = row_json(blank, sees_cost) | ({} if tenant else {"tenant": ""})
-        parts = [_column(part, name) for part in _PARTS for name in shown.pop(part, ())]
-        yield _csv([[*shown, *parts]])
+        yield _heading(sees_cost, with_tenant=not tenant)
     for owner in [tenant] if tenant else Tenant.objects.all():
         reached = 0
         write = partial(_write_rows, format, sees_cost, "" if tenant else owner.slug)
@@ -49,6 +47,19 @@ def ledger(
             yield chunk
             progress(seq - reached)
             reached = seq
+
+
+def stretch(
+    tenant: Tenant, first: int, last: int, format: str, sees_cost: bool, progress: Callable[[int], object]
+) -> Iterator[bytes]:
+    """The rows from one seq to another."""
+    if format == "csv":
+        yield _heading(sees_cost, with_tenant=False)
+    write = partial(_write_rows, format, sees_cost, "")
+    for chunk, seq in store.stream(tenant.pk, f"seq BETWEEN {first:d} AND {last:d}", BATCH_ROWS, write):
+        yield chunk
+        progress(seq + 1 - first)
+        first = seq + 1
 
 
 def usage(report: Usage, format: str, sees_cost: bool) -> Iterator[bytes]:
@@ -67,6 +78,13 @@ def table(records: Iterable[Mapping[str, Any]], format: str, names: Sequence[str
         lines = ([record[name] for name in names] for record in batch)
         yield _csv(lines) if format == "csv" else _encoder.encode_lines(batch)
         batch = list(islice(records, BATCH_ROWS))
+
+
+def _heading(sees_cost: bool, with_tenant: bool) -> bytes:
+    blank = Row(kind=Kind.CALL, req_id="", ts=datetime.now(UTC), started_at=datetime.now(UTC))
+    shown = row_json(blank, sees_cost) | ({"tenant": ""} if with_tenant else {})
+    parts = [_column(part, name) for part in _PARTS for name in shown.pop(part, ())]
+    return _csv([[*shown, *parts]])
 
 
 def _write_rows(format: str, sees_cost: bool, slug: str, rows: list[Row]) -> tuple[bytes, int]:

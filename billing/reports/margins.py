@@ -51,7 +51,21 @@ class Margin(Figures):
             credits, revenue = credits + charged, revenue + charged * usd_per_credit
             cost, exempt_cost = cost + amounts["cost_usd"], exempt_cost + amounts["exempt_cost_usd"]
         revenue, cost = revenue.quantize(USD), cost - exempt_cost
-        if requests and requests == unpriced:
+        return cls.on(key, label, requests, credits, revenue, cost, unpriced, exempt_cost)
+
+    @classmethod
+    def on(
+        cls,
+        key: str,
+        label: str,
+        requests: int,
+        credits: Decimal,
+        revenue: Decimal,
+        cost: Decimal,
+        unpriced: int,
+        exempt_cost: Decimal,
+    ) -> "Margin":
+        if requests and requests == unpriced and not cost:
             return cls(key, label, requests, credits, revenue, None, None, None, unpriced, exempt_cost)
         percent = (100 * (revenue - cost) / revenue).quantize(Decimal("0.1")) if revenue > 0 else None
         return cls(

@@ -79,6 +79,8 @@ def discard(tenant_id: int) -> None:
 class RollupsAgree:
     """A check for `tollbook verify`."""
 
+    columns = ()
+
     def __init__(self, account: Account) -> None:
         self.mark = RollupMark.objects.filter(tenant_id=account.tenant_id).first()
         self.tenant_id = account.tenant_id

@@ -33,8 +33,7 @@ def top_up(
 ) -> Row:
     if source not in Lot.Source.values:
         raise invalid("source", f"Choose from: {', '.join(Lot.Source.values)}.")
-    if abs(priority) > MAX_PRIORITY:
-        raise invalid("priority", f"Give a number from -{MAX_PRIORITY:,} to {MAX_PRIORITY:,}.")
+    check_priority(priority)
     terms: dict[str, Any] = {
         "credits": check_amount("credits", credits),
         "paid_usd": check_amount("paid_usd", paid_usd, USD, zero=True),
@@ -51,15 +50,25 @@ def adjust(
     tenant: Tenant, *, credits: Decimal, reason: str, reference: str = "", idempotency_key: str, actor: str
 ) -> Row:
     """Add credits by hand or, with a negative amount, take them."""
-    if not reason.strip():
-        raise invalid("reason", "Say why: the tenant sees the reason in its ledger.")
     terms: dict[str, Any] = {
         "credits": check_amount("credits", credits, signed=True),
-        "reason": reason.strip(),
+        "reason": check_reason(reason),
         "reference": reference,
     }
     common = _identify("adj", tenant, idempotency_key, actor, terms)
     return book.apply_one(book.Adjust(**common, **terms))
+
+
+def check_priority(priority: int) -> None:
+    if abs(priority) > MAX_PRIORITY:
+        raise invalid("priority", f"Give a number from -{MAX_PRIORITY:,} to {MAX_PRIORITY:,}.")
+
+
+def check_reason(reason: str) -> str:
+    if not reason.strip():
+        raise invalid("reason", "Say why: the tenant sees the reason in its ledger.")
+    check_storable("reason", reason)
+    return reason.strip()
 
 
 def _identify(prefix: str, tenant: Tenant, key: str, actor: str, terms: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from tqdm import tqdm
 
 from billing.book.verify import CHECKS, verify
 from billing.models import Account
-from billing.reports import rollups
+from billing.reports import months, rollups
+
+ALL_CHECKS = [*CHECKS, rollups.RollupsAgree, months.MonthsAgree]
 
 
 class Command(BaseCommand):
@@ -18,7 +20,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--tenant", metavar="SLUG", help="check only this tenant")
         parser.add_argument(
-            "--rebuild-rollups", action="store_true", help="first work out the rollups afresh from the ledger"
+            "--rebuild-rollups",
+            action="store_true",
+            help="first work out the rollups and the months' sums afresh from the ledger",
         )
 
     def handle(self, *args: Any, tenant: str | None, rebuild_rollups: bool, **options: Any) -> None:
@@ -29,9 +33,10 @@ class Command(BaseCommand):
         with tqdm(total=rows, unit=" rows", leave=False, disable=None) as bar:
             for account in accounts:
                 if rebuild_rollups:
+                    account.tenant.booked_months.all().delete()
                     rollups.discard(account.tenant_id)
                     rollups.catch_up(account.tenant_id)
-                for problem in verify(account.tenant_id, [*CHECKS, rollups.RollupsAgree], bar.update):
+                for problem in verify(account.tenant_id, ALL_CHECKS, bar.update):
                     problems += 1
                     self.stdout.write(f"{account.tenant.slug}: {problem}")
         if problems:
