@@ -3,9 +3,8 @@
 from typing import Any
 
 from django.contrib import admin
-from django.utils.html import format_html_join
 
-from billing.admin.cells import TENANT, Column, code, tenant_link
+from billing.admin.cells import TENANT, Column, code, pairs, tenant_link
 from billing.admin.site import site
 from billing.admin.tables import Table, TenantFilter
 from billing.dashboard import formats
@@ -36,10 +35,6 @@ def in_brief(event: AuditEvent) -> str:
     return "; ".join(f"{name}: {value}" for name, value in _changes(event) if value != "none")[:200]
 
 
-def _in_full(event: AuditEvent) -> str:
-    return format_html_join("", '<div><span class="muted">{}:</span> {}</div>', _changes(event))
-
-
 @admin.register(AuditEvent, site=site)
 class AuditLog(Table):
     slug, title = "audit", "Audit log"
@@ -62,7 +57,7 @@ class AuditLog(Table):
         Column("Subject", "subject", code),
         list_display[3],
         TENANT,
-        Column("Changes", _in_full),
+        Column("Changes", _changes, pairs),
     ]
     list_filter = [TenantFilter]
     list_select_related = ["tenant"]

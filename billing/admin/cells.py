@@ -1,15 +1,16 @@
 """Columns for `list_display` and `fields`. Whatever they return is escaped unless it is marked safe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from billing.dashboard import formats
+from billing.dashboard import formats, tags
 from tenants.models import Tenant
 
 
@@ -47,8 +48,21 @@ def two_lines(first: object, second: object) -> str:
     return format_html("{}<small>{}</small>", first, second)
 
 
+def pairs(named: Iterable[tuple[str, str]]) -> str:
+    return format_html_join("", '<div><span class="muted">{}:</span> {}</div>', named)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{formats.count(number)} {noun}{pluralize(number)}"
+
+
 def yes_or_no(truth: bool) -> str:
     return "Yes" if truth else "No"
+
+
+def own_slugs() -> set[str]:
+    """The tenants that are the operator's own spend, and so have no margin."""
+    return set(Tenant.objects.filter(operator_exempt=True).values_list("slug", flat=True))
 
 
 def tenant_link(tenant: Tenant) -> str:
@@ -56,3 +70,8 @@ def tenant_link(tenant: Tenant) -> str:
 
 
 TENANT = Column("Tenant", "tenant", tenant_link, "clip")
+STATE = Column(  # of a dated row, such as a rate
+    "State",
+    "state",
+    lambda state: tags.badge(state, {"scheduled": "busy", "in_force": "good"}.get(state, "plain")),
+)

@@ -37,9 +37,9 @@ def form_page(
 
 
 def done(request: HttpRequest, message: str, href: str) -> HttpResponse:
-    """Say what was done and go on to `href`, or back to the first-run path if the form was opened from there."""
+    """Say what was done and go on to `href`, or back to the home page if the form was opened from there."""
     messages.success(request, message)
-    return redirect("admin:index" if "first-run" in request.GET else href)
+    return redirect("admin:index" if "home" in request.GET else href)
 
 
 class Section(NamedTuple):

@@ -2,8 +2,18 @@ from billing.dashboard.navigation import Link
 
 ADMIN_LINKS = [
     Link("", "Home", "admin:index", "overview"),
+    Link("", "Needs attention", "admin:attention", "warning"),
+    Link("", "Tenants", "admin:tenants", "people"),
+    Link("Money", "Usage", "admin:usage", "activity"),
+    Link("Money", "Rates", "admin:rates", "gauge"),
+    Link("Money", "Prices", "admin:prices", "tag"),
     # Section "Money"
+    Link("Work", "Jobs", "admin:jobs", "list"),
+    Link("Work", "Reservations", "admin:reservations", "clock"),
+    Link("Work", "Parked", "admin:parked", "blocked"),
     # Section "Work"
+    Link("Settings", "Upstreams", "admin:upstreams", "server"),
+    Link("Settings", "Keys", "admin:keys", "key"),
     # Section "Settings"
     Link("Settings", "Audit log", "admin:audit", "shield"),
 ]

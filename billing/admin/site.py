@@ -33,7 +33,9 @@ class OperatorSite(AdminSite):
 
     def get_urls(self) -> list[Any]:
         """Each model's pages are under its admin's `slug`."""
-        return [path(f"{table.slug}/", include(table.urls)) for table in self._registry.values()]  # type: ignore[attr-defined]
+        return [
+            path(f"{table.parent}{table.slug}/", include(table.urls)) for table in self._registry.values()
+        ]  # type: ignore[attr-defined]
 
 
 site = OperatorSite()

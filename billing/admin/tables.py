@@ -84,6 +84,7 @@ class Table(admin.ModelAdmin):
     """Its URL names are `admin:<slug>` and `admin:<slug>-detail`."""
 
     slug: str
+    parent = ""  # the path above its own, where it shares another page's place in the sidebar
     title: str
     summary = ""
     empty: tuple[str, str, str]  # an icon, a title and the reason
@@ -125,7 +126,7 @@ class Table(admin.ModelAdmin):
         return {}
 
     def detail_context(self, request: OperatorRequest, row: Any) -> dict[str, Any]:
-        """More for a `change_form_template` of one's own, or another `heading`."""
+        """Another `heading`, `links` (label → URL), or more for a `change_form_template` of one's own."""
         return {}
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:

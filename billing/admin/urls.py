@@ -1,11 +1,25 @@
 from billing.admin import (  # noqa: F401 (a module registers its tables as it is imported)
+    attention,
     audit,
     home,
+    keys,
+    overrides,
+    prices,
+    rates,
+    tenants,
+    upstreams,
+    usage,
+    work,
 )
 from billing.admin.site import page, site
 
 app_name = "admin"
 urlpatterns = [
     page("", home.home, "index"),
+    page("attention", attention.attention, "attention"),
+    page("usage", usage.usage, "usage"),
+    page("prices/", prices.price_list, "prices"),
+    page("prices/model", prices.price, "price"),
+    page("prices/correct", prices.correct, "correct"),
     *site.get_urls(),
 ]

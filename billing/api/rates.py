@@ -1,5 +1,4 @@
 from django.db.models import QuerySet
-from django.utils import timezone
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -18,18 +17,12 @@ class RateSerializer(ModelBody):
     credits_per_usd = Credits()
     tenant = TenantSlug(required=False, allow_null=True, help_text="A slug. Without one, every tenant.")
     effective_at = Moment(required=False, help_text="Now, unless a later time is given.")
-    state = serializers.SerializerMethodField(help_text="`scheduled`, `in_force` or `superseded`.")
+    state = serializers.CharField(read_only=True, help_text="`scheduled`, `in_force` or `superseded`.")
 
     class Meta:
         model = Rate
         fields = ["id", "credits_per_usd", "tenant", "provider", "model", "effective_at", "state"]
         fields += ["created_at", "actor"]
-
-    def get_state(self, rate: Rate) -> str:
-        alike = Rate.objects.filter(tenant=rate.tenant_id, provider=rate.provider, model=rate.model)
-        if rate.effective_at > (now := timezone.now()):
-            return "scheduled"
-        return "in_force" if alike.filter(effective_at__lte=now).first() == rate else "superseded"
 
 
 class RateQuery(PageQuery):
@@ -39,7 +32,7 @@ class RateQuery(PageQuery):
 
 
 def _rates() -> QuerySet[Rate]:
-    return Rate.objects.select_related("tenant")
+    return rates.with_states().select_related("tenant")
 
 
 class Rates(View):
@@ -57,7 +50,7 @@ class Rates(View):
     def post(self, request: Request) -> Response:
         """Set a rate, now or from a later time. Open reservations keep the one that they captured."""
         rate = rates.set_rate(rates.draft_rate(**self.body(RateSerializer)), actor=self.actor)
-        return Response(shown(RateSerializer, rate), 201)
+        return Response(shown(RateSerializer, _rates().get(pk=rate.pk)), 201)
 
 
 class OneRate(View):

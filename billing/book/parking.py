@@ -78,12 +78,19 @@ def park(tenant_id: int, req_id: str, fact: bytes, error: Exception) -> None:
 def retry_parked() -> None:
     """Try each parked operation again, oldest first. Those that work leave the list."""
     for parked in ParkedOperation.objects.order_by("id").iterator():
-        try:
-            store.apply_one(decode(parked.operation))
-        except Exception as error:
-            ParkedOperation.objects.filter(pk=parked.pk).update(error=_summary(error))
-        else:
-            parked.delete()
+        retry(parked)
+
+
+def retry(parked: ParkedOperation) -> bool:
+    """Whether it is now booked."""
+    listed = ParkedOperation.objects.filter(pk=parked.pk)
+    try:
+        store.apply_one(decode(parked.operation))
+    except Exception as error:
+        listed.update(error=_summary(error))
+        return False
+    listed.delete()
+    return True
 
 
 def _is_outage(error: Exception) -> bool:

@@ -53,9 +53,13 @@ def orphaned(now: datetime) -> QuerySet[Reservation]:
     return calls.exclude(process_id="").exclude(process_id__in=living)
 
 
-def _reap(stranded: QuerySet[Reservation], why: str) -> int:
+def stranded(now: datetime) -> QuerySet[Reservation]:
+    return overdue(now) | orphaned(now)
+
+
+def _reap(holds: QuerySet[Reservation], why: str) -> int:
     # One pass in id order, so that holds which cannot be settled now do not hide those behind them.
-    reaped, after, ids = 0, "", stranded.order_by("req_id").values_list("tenant_id", "req_id")
+    reaped, after, ids = 0, "", holds.order_by("req_id").values_list("tenant_id", "req_id")
     while page := list(ids.filter(req_id__gt=after)[:BATCH]):
         after = page[-1][1]
         ops = [Reap(tenant_id=tenant_id, req_id=req_id, why=why) for tenant_id, req_id in page]

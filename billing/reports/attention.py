@@ -121,7 +121,7 @@ def _floors(filters: Filters) -> tuple[Listing, int]:
 
 def _stranded_holds(now: datetime) -> Listing:
     """Holds that wait for the reaper. One that stays here means that no worker is running."""
-    holds = (reaper.overdue(now) | reaper.orphaned(now)).order_by("started_at")
+    holds = reaper.stranded(now).order_by("started_at")
     names = ("tenant", "req_id", "hold", "started_at", "deadline")
     return [
         dict(zip(names, hold, strict=True))

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Lower
 
 from billing.models import AuditEvent
+from billing.services import dated
 from providers.models import PriceOverride
 from providers.prices import set_override
 
@@ -25,3 +28,7 @@ def override_price(
     subject = f"{provider or '*'}/{override.model}"
     AuditEvent.record(actor, action, subject, prices=override.prices, effective_at=override.effective_at)
     return override
+
+
+def with_states() -> QuerySet[PriceOverride]:
+    return dated.with_states(PriceOverride.objects.alias(name=Lower("model")), "provider", "name")

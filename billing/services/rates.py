@@ -4,11 +4,13 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.db import transaction
-from django.db.models.functions import Now
+from django.db.models import BigIntegerField, QuerySet
+from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
 from billing.book import Reason, Refused
 from billing.models import AuditEvent, Rate
+from billing.services import dated
 from billing.services.editing import assign, check_amount, check_provider, check_storable, invalid
 from tenants.models import Tenant
 
@@ -53,9 +55,16 @@ def set_rate(rate: Rate, *, actor: str) -> Rate:
 
 @transaction.atomic
 def cancel_rate(rate: Rate, *, actor: str) -> None:
-    if not Rate.objects.filter(pk=rate.pk, effective_at__gt=Now()).delete()[0]:
+    """Also drops any other for the same scope and moment, such as a double click's, or that would apply."""
+    terms = {name: getattr(rate, name) for name in ("tenant_id", "provider", "model", "effective_at")}
+    if not Rate.objects.filter(effective_at__gt=Now(), **terms).delete()[0]:
         raise Refused(Reason.CONFLICT, "Only a rate that is still to come can be canceled. Set a new rate.")
     _record(actor, "rate.cancel", rate)
+
+
+def with_states() -> QuerySet[Rate]:
+    rates = Rate.objects.alias(for_tenant=Coalesce("tenant_id", 0, output_field=BigIntegerField()))
+    return dated.with_states(rates, "for_tenant", "provider", "model")
 
 
 def _record(actor: str, action: str, rate: Rate) -> None:
