@@ -27,6 +27,7 @@ from billing.dashboard import formats
 from billing.ledger.rows import Row
 from billing.models import Lot
 from billing.services import credits as service
+from billing.services.editing import invalid
 from tenants.models import Tenant
 
 
@@ -39,6 +40,8 @@ class MoneyForm(SectionedForm):
         try:
             return move(tenant, actor=actor, **given(self.cleaned_data))
         except Refused as refusal:
+            if refusal.message.startswith("expires_at"):
+                raise invalid("expires_at", "This time has passed. Give a later one, or none.") from None
             if refusal.message != reused_key().message:
                 raise
             self.data = {**self.data.dict(), "idempotency_key": secrets.token_urlsafe()}  # type: ignore[attr-defined]

@@ -19,9 +19,7 @@ WITHDRAWAL = "Back to the table’s"
 
 
 def _withdraw(override: PriceOverride, *, actor: str) -> None:
-    """At the override's own time, so that one which is still to come never applies."""
-    terms = {name: getattr(override, name) for name in ("model", "provider", "effective_at")}
-    service.override_price(prices=None, actor=actor, **terms)
+    service.override_price(model=override.model, provider=override.provider, prices=None, actor=actor)
 
 
 def _terms(override: PriceOverride) -> list[tuple[str, str]]:
@@ -63,10 +61,18 @@ class Overrides(Table):
             "withdraw",
             "Withdraw",
             _withdraw,
-            "From the override’s own time, the model has the table’s price, if the table has one.",
-            when=lambda override: override.prices and override.state != "superseded",
+            "The model now has the table’s price, if the table has one.",
+            when=lambda override: override.prices and override.state == "in_force",
             confirm="Withdraw this override? The model goes back to the table’s price, or to having none.",
-        )
+        ),
+        Button(
+            "cancel",
+            "Cancel this override",
+            service.cancel_override,
+            "The scheduled override is canceled.",
+            when=lambda override: override.state == "scheduled",
+            confirm="Cancel this scheduled override?",
+        ),
     ]
     change_list_template = "admin/overrides.html"
     search_fields = ["model", "provider"]

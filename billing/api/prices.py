@@ -13,7 +13,7 @@ from billing.api import paging, shapes
 from billing.api.fields import Credits, Measured, ModelBody, Moment, Usd, optional_text
 from billing.api.schema import documented, page_of
 from billing.api.views import TenantView, View, shown
-from billing.services.prices import override_price
+from billing.services.prices import cancel_override, override_price, with_states
 from providers import prices
 from providers.models import PriceOverride
 from tenants.models import Scope
@@ -67,7 +67,7 @@ class Overrides(View):
         """List the operator's overrides, newest first."""
         query = self.query(PriceQuery)
         scope = {name: query[name] for name in ("provider", "model") if name in query}
-        return self.page(PriceOverride.objects.filter(**scope), OverrideSerializer, "-id", query=query)
+        return self.page(with_states().filter(**scope), OverrideSerializer, "-id", query=query)
 
     @documented(OverrideSerializer, body=OverrideSerializer, status=201)
     def post(self, request: Request) -> Response:
@@ -80,7 +80,13 @@ class Override(View):
     @documented(OverrideSerializer)
     def get(self, request: Request, id: int) -> Response:
         """Read an override."""
-        return Response(shown(OverrideSerializer, self.find(PriceOverride.objects.all(), id=id)))
+        return Response(shown(OverrideSerializer, self.find(with_states(), id=id)))
+
+    @documented()
+    def delete(self, request: Request, id: int) -> Response:
+        """Cancel an override that is still to come."""
+        cancel_override(self.find(with_states(), id=id), actor=self.actor)
+        return Response(status=204)
 
 
 class PriceTable(View):

@@ -5,8 +5,9 @@ from datetime import datetime
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.db.models.functions import Lower
+from django.db.models.functions import Lower, Now
 
+from billing.book import Reason, Refused
 from billing.models import AuditEvent
 from billing.services import dated
 from providers.models import PriceOverride
@@ -30,5 +31,20 @@ def override_price(
     return override
 
 
+@transaction.atomic
+def cancel_override(override: PriceOverride, *, actor: str) -> None:
+    """Drop one that is still to come, with any twin. Unlike a withdrawal, this leaves the one before it in force."""
+    terms = {"provider": override.provider, "effective_at": override.effective_at}
+    twins = with_states().filter(model__iexact=override.model, effective_at__gt=Now(), **terms)
+    if not twins.update(canceled=True):
+        raise Refused(Reason.CONFLICT, "Only an override that is still to come can be canceled. Withdraw it.")
+    subject = f"{override.provider or '*'}/{override.model}"
+    AuditEvent.record(
+        actor, "price.cancel", subject, prices=override.prices, effective_at=override.effective_at
+    )
+
+
 def with_states() -> QuerySet[PriceOverride]:
-    return dated.with_states(PriceOverride.objects.alias(name=Lower("model")), "provider", "name")
+    """All that were not canceled."""
+    overrides = PriceOverride.objects.filter(canceled=False).alias(name=Lower("model"))
+    return dated.with_states(overrides, "provider", "name")

@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ("provider", models.CharField(blank=True, max_length=40)),
                 ("model", models.CharField(max_length=200)),
                 ("prices", models.JSONField(null=True)),
+                ("canceled", models.BooleanField(default=False)),
                 ("effective_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
                 ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
             ],

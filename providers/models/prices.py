@@ -16,5 +16,8 @@ class PriceOverride(models.Model):
     provider = models.CharField(max_length=40, blank=True)
     model = models.CharField(max_length=200)
     prices = models.JSONField(null=True)
+    canceled = models.BooleanField(
+        default=False
+    )  # before it began; the row stays, as price stamps name its id
     effective_at = models.DateTimeField(db_default=Now())
     created_at = models.DateTimeField(db_default=Now())

@@ -34,6 +34,7 @@ class PriceHistory:
                 row.model,
                 row.prices and {name: Decimal(price) for name, price in row.prices.items()},
                 row.effective_at,
+                row.canceled,
             )
             for row in PriceOverride.objects.all()
         ]

@@ -41,6 +41,7 @@ class Override(Struct, frozen=True):
     model: str
     prices: Prices | None  # None withdraws the one before
     effective_at: datetime
+    canceled: bool = False
 
 
 class _Found(Struct):
@@ -64,7 +65,11 @@ class Lookup:
 
     def __init__(self, snapshot: Snapshot, overrides: Iterable[Override]) -> None:
         """Of two overrides for the same model, the later in the list counts."""
-        latest = {(override.provider, override.model.lower()): override for override in overrides}
+        latest = {
+            (override.provider, override.model.lower()): override
+            for override in overrides
+            if not override.canceled
+        }
         self.snapshot = snapshot
         self.overrides = {key: override for key, override in latest.items() if override.prices is not None}
         self._memo: dict[tuple[str, str, str], _Found | None] = {}

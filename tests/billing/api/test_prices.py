@@ -19,6 +19,18 @@ def test_an_override_is_in_force_until_it_is_withdrawn(api):
     assert "Did you mean" in refused(api.post("/prices", name | {"prices": {"input_per_milion": 1}}), 400)
 
 
+def test_only_an_override_that_is_still_to_come_can_be_canceled(api):
+    terms = {"model": "house", "prices": {"input_per_million": 1}}
+    now, later = (
+        ok(api.post("/prices", terms)),
+        ok(api.post("/prices", terms | {"effective_at": "2999-01-01T00:00:00Z"})),
+    )
+
+    assert api.delete(f"/prices/{later['id']}").status_code == 204
+    assert "still to come" in refused(api.delete(f"/prices/{now['id']}"), 409)
+    assert api.all("/prices") == [now]
+
+
 def test_a_tenant_reads_its_own_prices_in_credits(api, acme):
     ok(api.post("/upstreams", {"name": "openai", "provider": "openai", "credential": "sk"}))
     ok(api.post("/rates", {"credits_per_usd": 200, "tenant": "acme"}))
