@@ -6,7 +6,9 @@ import runpy
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
+from providers.adapters import ADAPTERS
 from tests.support.installation import ROOT
+from tollbook import environment as env
 from tollbook.logs import JsonFormatter, request_id
 
 
@@ -57,12 +59,19 @@ def test_a_mail_password_is_decoded_and_sent_only_over_tls(settings_under):
     assert [found[name] for name in names] == [2525, "p/ss", True, "ana@example.com"]
 
 
-def test_every_variable_is_documented():
-    read = set(re.findall(r'"(TOLLBOOK_\w+|\w+_URL)"', (ROOT / "tollbook/settings.py").read_text()))
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/configuration.md").read_text()))
+def test_the_variables_that_are_read_are_those_documented_with_their_defaults(settings_under, monkeypatch):
+    read, defaults = set(), {}
+    monkeypatch.setattr(env, "text", lambda name, text=env.text: read.add(name) or text(name))
+    monkeypatch.setattr(env, "number", lambda name, default, **_: defaults.setdefault(name, default))
+    monkeypatch.setattr(env, "choice", lambda name, default, *_: defaults.setdefault(name, default))
+    settings_under(TOLLBOOK_PUBLIC_URL="https://books.example.com")
+    page = (ROOT / "docs/configuration.md").read_text()
+    documented = dict(re.findall(r"^\| `([A-Z_]+)` \| `?(.*?)`? \|", page, re.MULTILINE))
 
-    assert "TOLLBOOK_DATA_DIR" in read
-    assert read - documented == set()
+    assert documented.keys() == {*read, *defaults} - {"_TOLLBOOK_STATELESS"}
+    assert {name: type(default)(documented[name]) for name, default in defaults.items()} == defaults
+    adopted = {adapter.credential_variable for adapter in ADAPTERS.values() if adapter.base_url} - {""}
+    assert set(re.findall(r"`([A-Z_]+)`", page.partition("## Provider keys")[2])) == adopted
 
 
 def test_pages_allow_no_inline_code_and_carry_a_request_id(database, client):
