@@ -1,9 +1,11 @@
 """The `tollbook` command. Its verbs are management commands, spelled with hyphens."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Iterator
 
 import django
@@ -22,6 +24,13 @@ SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "simulate", "drill"}
 SELF_SUFFICIENT |= {"check", "makemigrations", "spectacular", "collectstatic", "findstatic", "diffsettings"}
 # These may be the first thing that is run in a new data folder.
 FOUNDING = {"migrate", "restore", "operator_key"}
+# How `--help` groups the verbs. Any other works on the books.
+GROUPS = {
+    "Run it": ["up", "serve", "worker", "beat", "migrate", "runner"],
+    "Get in": ["operator_link", "operator_key", "password_link"],
+    "Look after it": ["doctor", "verify", "backup", "restore", "rotate_key", "drill"],
+}
+UNLISTED = {"simulate"}  # only `up --demo` runs it
 
 
 def main() -> None:
@@ -65,12 +74,15 @@ def _run(verb: str, arguments: list[str]) -> None:
 def _set_up(stateless: bool) -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tollbook.settings")
     os.environ["_TOLLBOOK_STATELESS"] = "1" if stateless else ""
+    gc.disable()  # what start-up loads lives for ever, so searching it for garbage only delays the verb
     try:
         django.setup()
     except OSError as error:
         raise CommandError(
             f"The data folder cannot be used: {error}. Set TOLLBOOK_DATA_DIR to a folder that you own."
         ) from error
+    gc.freeze()
+    gc.enable()
     del os.environ["_TOLLBOOK_STATELESS"]
 
 
@@ -94,13 +106,18 @@ def _private_cluster(may_create: bool) -> Iterator[None]:
 
 
 def _overview() -> str:
-    lines = ["usage: tollbook VERB [OPTIONS]", ""]
-    for name, app in sorted(management.get_commands().items()):
-        if app in OUR_APPS:
-            summary = management.load_command_class(app, name).help.strip().partition("\n")[0]
-            lines.append(f"  {name.replace('_', '-'):<16}{summary.partition('. ')[0].removesuffix('.')}")
+    ours = {name: app for name, app in management.get_commands().items() if app in OUR_APPS}
+    others = sorted(ours.keys() - UNLISTED.union(*GROUPS.values()))
+    lines = ["usage: tollbook VERB [OPTIONS]"]
+    for title, names in {**GROUPS, "Work on the books": others}.items():
+        lines += ["", f"{title}:"]
+        for name in filter(ours.__contains__, names):
+            summary = management.load_command_class(ours[name], name).help.strip().partition("\n")[0]
+            verb, summary = f"  {name.replace('_', '-'):<16}", summary.partition(". ")[0].removesuffix(".")
+            lines += textwrap.wrap(summary, 100, initial_indent=verb, subsequent_indent=" " * len(verb))
     lines += [
         "",
+        "New here? `tollbook up --demo`, with TOLLBOOK_DATA_DIR set to a new folder, runs on simulated providers.",
         "`tollbook VERB --help` says more. Django's own commands work too, such as `check --deploy`.",
     ]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from billing.text import clean
 
 
 class Command(BaseCommand):
-    help = "Print a link that lets a person choose a new password, for when no mail server is set up."
+    help = "Print a link that lets a person choose a new password. It needs no mail server."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:

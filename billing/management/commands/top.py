@@ -18,7 +18,7 @@ MICRODOLLAR = Decimal("1e-6")
 
 
 class Command(ReportCommand):
-    help = "Show where the money went: requests, tokens, cost and credits, by model or by anything else."
+    help = "Show where the money went, by model or by anything else."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
