@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from billing import tallies
-from billing.book import Caller, Reserve, Settle
+from billing.book import Caller, Reason, Refused, Reserve, Settle
 from billing.book.operations import DEFAULT_DEADLINE_SECONDS
 from billing.book.writer import Writer
 from billing.catalog import Catalog
@@ -137,3 +137,26 @@ class Call:
             outcome.detail = f"{exchange.failure} {outcome.detail}".strip()
         tallies.count_unknown_usage(self.target.provider, outcome)
         return outcome
+
+
+def failure_of(call: Call) -> Refused | None:
+    """What to tell the caller in place of a reply that did not come, or that is not for its eyes."""
+    exchange = call.exchange
+    if call.rejected:
+        message = (
+            f"The upstream {call.target.name} is unavailable, and nothing is charged. Tell the operator."
+        )
+        return Refused(Reason.UPSTREAM_UNAVAILABLE, message)
+    if not exchange.dispatched:
+        return Refused(
+            Reason.PROVIDER_UNREACHABLE, f"{exchange.failure} Nothing was sent or charged. Try again."
+        )
+    if exchange.status is None or (exchange.accepted and broke_off(exchange)):
+        reason = Reason.PROVIDER_TIMEOUT if exchange.timed_out else Reason.NO_ANSWER
+        charged = " It may have done the work, so an estimate is charged." if call.plan.demands else ""
+        return Refused(reason, f"{exchange.failure}{charged}")
+    return None
+
+
+def broke_off(exchange: Exchange) -> bool:
+    return bool(exchange.failure) and not (exchange.reader and exchange.reader.reading.complete)

@@ -29,14 +29,22 @@ class Claimer:
 
     @transaction.atomic(savepoint=False)
     def claim(
-        self, waiting: QuerySet[Any], limit: int, until: datetime, at: datetime
+        self,
+        waiting: QuerySet[Any],
+        limit: int,
+        until: datetime,
+        at: datetime,
+        *,
+        only: Collection[int] | None = None,
+        but: Collection[int] = (),
     ) -> tuple[str, list[Any]]:
         """Lease up to `limit` of the rows that are due `at`: their token, and their keys in turn.
 
         Tenants get equal shares, each its oldest first. The cost is a step down the index for each tenant
         that has open work, until `limit` of them have some due, and one for each row that is claimed.
+        Choose among tenants with `only` and `but`: a filter on `waiting` would read every row of the others.
         """
-        token, claimed, rows = new_id("lease"), list[Any](), _Rows(waiting)
+        token, claimed, rows = new_id("lease"), list[Any](), _Rows(waiting, only, but)
         keep_to_indexes()
         tenants = rows.due_tenants(self.after_tenant_id, limit, at)
         if len(tenants) < limit and self.after_tenant_id:
@@ -71,7 +79,8 @@ def after(at: datetime, seconds: float) -> datetime:
 
 
 class _Rows:
-    def __init__(self, waiting: QuerySet[Any]) -> None:
+    def __init__(self, waiting: QuerySet[Any], only: Collection[int] | None, but: Collection[int]) -> None:
+        self.chosen = [None if only is None else list(only), list(but)]
         meta = waiting.model._meta
         self.table, self.key = meta.db_table, meta.pk.column
         columns = waiting.filter(due_at__isnull=False).order_by().values("pk", "tenant_id", "due_at")
@@ -87,9 +96,11 @@ class _Rows:
                 UNION ALL
                 SELECT next.* FROM oldest, LATERAL ({first.replace("{}", "oldest.tenant_id")}) next
             )
-            SELECT tenant_id FROM oldest WHERE due_at <= %s LIMIT %s
+            SELECT tenant_id FROM oldest
+            WHERE due_at <= %s AND coalesce(tenant_id = ANY (%s::bigint[]), true) AND tenant_id <> ALL (%s::bigint[])
+            LIMIT %s
             """,
-            [*self.parameters, after_tenant_id, *self.parameters, at, limit],
+            [*self.parameters, after_tenant_id, *self.parameters, at, *self.chosen, limit],
         )
 
     def lease(

@@ -3,11 +3,12 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 from django.db import Error as DatabaseError
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
 from billing.book import store
@@ -36,7 +37,9 @@ def apply_apart(operations: Sequence[Operation], lock_wait_ms: int = store.LOCK_
     An operation that fails even alone is refused, and parked if it is a fact.
     """
     try:
-        results = store.apply(operations, lock_wait_ms=lock_wait_ms)
+        # Inside a caller's transaction, a failure must undo only itself.
+        with transaction.atomic() if connection.in_atomic_block else nullcontext():
+            results = store.apply(operations, lock_wait_ms=lock_wait_ms)
     except Exception as error:
         if _is_outage(error):
             if connection.connection and connection.connection.closed:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from billing.book import Reason, Refused
-from billing.calls import Call
+from billing.calls import Call, failure_of
 from billing.gateway import jobs
-from billing.gateway.reply import charge_header, failure_of
+from billing.gateway.reply import charge_header
 from billing.jobs.observing import Sighting, Tracked
 from billing.ledger import store
 from billing.ledger.rows import Kind, Row

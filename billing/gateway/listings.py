@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from billing import ownership
 from billing.book import Own, Reason, Refused
-from billing.calls import Call
-from billing.gateway.reply import failure_of
+from billing.calls import Call, failure_of
 from billing.ledger.rows import Basis
 from billing.models import Job
 from providers.adapters.jobs import Listing

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from billing.book import Reason, Refused
-from billing.calls import Call
+from billing.calls import Call, broke_off, failure_of
 from billing.ledger.rows import Row
 from billing.money import plain
 from providers.adapters.base import Adapter
@@ -50,7 +50,7 @@ class Reply:
             await self._wait_for_caller(None)
             # Leaving a broken stream unfinished breaks the caller's connection too, so its SDK notices.
             if not self._dropped:
-                await self._body(exchange.rest, more=_broke_off(exchange))
+                await self._body(exchange.rest, more=broke_off(exchange))
         elif refusal := failure_of(call):
             await self.refuse(refusal, charge_header(row))
         else:
@@ -107,29 +107,6 @@ class Reply:
             if not pump.done():
                 pump.cancel()
                 self._dropped, self._buffer = True, []
-
-
-def failure_of(call: Call) -> Refused | None:
-    """What to tell the caller in place of a reply that did not come, or that is not for its eyes."""
-    exchange = call.exchange
-    if call.rejected:
-        message = (
-            f"The upstream {call.target.name} is unavailable, and nothing is charged. Tell the operator."
-        )
-        return Refused(Reason.UPSTREAM_UNAVAILABLE, message)
-    if not exchange.dispatched:
-        return Refused(
-            Reason.PROVIDER_UNREACHABLE, f"{exchange.failure} Nothing was sent or charged. Try again."
-        )
-    if exchange.status is None or (exchange.accepted and _broke_off(exchange)):
-        reason = Reason.PROVIDER_TIMEOUT if exchange.timed_out else Reason.NO_ANSWER
-        charged = " It may have done the work, so an estimate is charged." if call.plan.demands else ""
-        return Refused(reason, f"{exchange.failure}{charged}")
-    return None
-
-
-def _broke_off(exchange: Exchange) -> bool:
-    return bool(exchange.failure) and not (exchange.reader and exchange.reader.reading.complete)
 
 
 def charge_header(row: Row | None) -> Headers:

@@ -3,6 +3,7 @@
 from billing.models.accounts import Account, Reservation
 from billing.models.alerts import Alert, Delivery, Event, Subscription
 from billing.models.audit import AuditEvent
+from billing.models.engines import Engine, Runner, Task, TaskAttempt, Venue
 from billing.models.jobs import Job, JobPoll, UpstreamPolling
 from billing.models.limits import Budget, BudgetUse, Period, RequestWindow
 from billing.models.lots import Allowance, Draw, DrawMark, Lot
@@ -27,6 +28,7 @@ __all__ = [
     "Delivery",
     "Draw",
     "DrawMark",
+    "Engine",
     "Event",
     "Heartbeat",
     "Invitation",
@@ -43,8 +45,12 @@ __all__ = [
     "Reservation",
     "Rollup",
     "RollupMark",
+    "Runner",
     "Subscription",
     "Tally",
+    "Task",
+    "TaskAttempt",
     "UnprovenAddress",
     "UpstreamPolling",
+    "Venue",
 ]
