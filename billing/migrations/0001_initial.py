@@ -1,4 +1,5 @@
 import django.contrib.postgres.fields
+import django.core.validators
 import django.db.models.deletion
 import django.db.models.functions.datetime
 from django.conf import settings
@@ -426,6 +427,141 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Engine",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.SlugField(max_length=60)),
+                (
+                    "upstream",
+                    models.CharField(help_text="The name of the upstream that serves it.", max_length=60),
+                ),
+                (
+                    "model",
+                    models.CharField(
+                        help_text="Every call uses this model. On Azure, the deployment.", max_length=200
+                    ),
+                ),
+                (
+                    "endpoint",
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            ("chat", "Chat"),
+                            ("responses", "Responses"),
+                            ("messages", "Messages"),
+                            ("generate_content", "Generate Content"),
+                            ("embeddings", "Embeddings"),
+                            ("images", "Images"),
+                        ],
+                        help_text="Left empty, it is told from the shape of each input.",
+                    ),
+                ),
+                (
+                    "max_output_tokens",
+                    models.IntegerField(
+                        help_text="An input may ask for fewer, and never gets more.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(1000000000),
+                        ],
+                    ),
+                ),
+                (
+                    "timeout_seconds",
+                    models.FloatField(
+                        help_text="For each attempt.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0.01),
+                            django.core.validators.MaxValueValidator(7000),
+                        ],
+                    ),
+                ),
+                (
+                    "attempts",
+                    models.IntegerField(
+                        help_text="Counting the first.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(20),
+                        ],
+                    ),
+                ),
+                (
+                    "backoff_seconds",
+                    models.FloatField(
+                        default=1,
+                        help_text="The wait before the first retry. It doubles for each one after, up to 60 s.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(60),
+                        ],
+                    ),
+                ),
+                (
+                    "deadline_seconds",
+                    models.FloatField(
+                        help_text="For all attempts together, from the first at the provider.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0.01),
+                            django.core.validators.MaxValueValidator(604800),
+                        ],
+                    ),
+                ),
+                (
+                    "runner_wait_seconds",
+                    models.FloatField(
+                        default=0,
+                        help_text="How long a new call is left to runners before the cloud takes it. With 0 they get none.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(604800),
+                        ],
+                    ),
+                ),
+                (
+                    "pause_after",
+                    models.IntegerField(
+                        default=5,
+                        help_text="It pauses itself when this many attempts in a row go unanswered.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(1000),
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("paused_at", models.DateTimeField(editable=False, null=True)),
+                ("pause_reason", models.TextField(default="", editable=False)),
+                (
+                    "resumed_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("retired_at", models.DateTimeField(editable=False, null=True)),
+            ],
+            options={
+                "ordering": ["name"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("retired_at", None)),
+                        fields=("name",),
+                        name="a_live_engine_has_its_own_name",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Invitation",
             fields=[
                 (
@@ -845,6 +981,26 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Runner",
+            fields=[
+                (
+                    "key",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="runner",
+                        serialize=False,
+                        to="tenants.apikey",
+                    ),
+                ),
+                ("all_tenants", models.BooleanField(default=False)),
+                ("after_tenant_id", models.BigIntegerField(default=0)),
+                ("seen_at", models.DateTimeField(null=True)),
+                ("engines", models.ManyToManyField(related_name="runners", to="billing.engine")),
+                ("tenants", models.ManyToManyField(related_name="+", to="tenants.tenant")),
+            ],
+        ),
+        migrations.CreateModel(
             name="Subscription",
             fields=[
                 (
@@ -988,6 +1144,114 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="Task",
+            fields=[
+                ("due_at", models.DateTimeField(null=True)),
+                ("lease_token", models.TextField(default="")),
+                ("id", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("fingerprint", models.TextField()),
+                ("key_id", models.TextField()),
+                ("actor", models.TextField()),
+                ("user", models.TextField(default="")),
+                ("tags", models.JSONField(default=dict)),
+                ("created_at", models.DateTimeField()),
+                ("input_bytes", models.IntegerField()),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("canceled", "Canceled"),
+                        ],
+                        default="queued",
+                    ),
+                ),
+                (
+                    "offered_to",
+                    models.TextField(choices=[("cloud", "Cloud"), ("runner", "Runner")], null=True),
+                ),
+                ("waiting_for", models.TextField(default="")),
+                ("waiting_message", models.TextField(default="")),
+                ("attempts", models.IntegerField(default=0)),
+                ("req_id", models.TextField(default="")),
+                ("venue", models.TextField(choices=[("cloud", "Cloud"), ("runner", "Runner")], default="")),
+                ("deadline_at", models.DateTimeField(null=True)),
+                ("give_up_at", models.DateTimeField()),
+                ("cancel_requested", models.BooleanField(default=False)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(default="")),
+                ("message", models.TextField(default="")),
+                ("http_status", models.IntegerField(null=True)),
+                ("input", models.TextField(null=True)),
+                ("output", models.TextField(null=True)),
+                ("erased_at", models.DateTimeField(null=True)),
+                (
+                    "engine",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="billing.engine",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "queued call",
+            },
+        ),
+        migrations.CreateModel(
+            name="TaskAttempt",
+            fields=[
+                ("req_id", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("number", models.IntegerField()),
+                ("venue", models.TextField(choices=[("cloud", "Cloud"), ("runner", "Runner")])),
+                ("model", models.TextField()),
+                ("runner_id", models.TextField(default="")),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("duration_ms", models.IntegerField(null=True)),
+                ("status", models.TextField(default="")),
+                ("error", models.TextField(default="")),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("usd", models.DecimalField(decimal_places=12, max_digits=40, null=True)),
+                (
+                    "engine",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="billing.engine",
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="history",
+                        to="billing.task",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["number"],
+            },
+        ),
         migrations.AddIndex(
             model_name="alert",
             index=models.Index(fields=["tenant", "created_at"], name="alert_by_tenant"),
@@ -1104,6 +1368,66 @@ class Migration(migrations.Migration):
                 fields=("day", "kind", "name", "subject", "tenant"),
                 name="one_tally_a_day",
                 nulls_distinct=False,
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False), ("offered_to__isnull", False)),
+                fields=["engine", "offered_to", "tenant", "due_at"],
+                name="task_claims",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("state", "queued")),
+                fields=["engine", "offered_to", "due_at"],
+                name="task_due",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("state", "queued")), fields=["give_up_at"], name="task_given_up"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("state", "running")), fields=["due_at"], name="task_leases"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("offered_to", "runner"), ("state", "queued")),
+                fields=["engine", "created_at"],
+                name="task_handover",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["tenant", "created_at"], name="task_by_tenant"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)),
+                fields=["erased_at", "ended_at"],
+                name="task_ended",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="taskattempt",
+            index=models.Index(fields=["task"], name="attempts_of_task"),
+        ),
+        migrations.AddIndex(
+            model_name="taskattempt",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)),
+                fields=["engine", "ended_at"],
+                name="attempts_of_engine",
             ),
         ),
     ]
