@@ -44,11 +44,11 @@ class Claimer:
         that has open work, until `limit` of them have some due, and one for each row that is claimed.
         Choose among tenants with `only` and `but`: a filter on `waiting` would read every row of the others.
         """
-        token, claimed, rows = new_id("lease"), list[Any](), _Rows(waiting, only, but)
+        token, claimed, rows = new_id("lease"), list[Any](), Waiting(waiting, only, but)
         keep_to_indexes()
-        tenants = rows.due_tenants(self.after_tenant_id, limit, at)
+        tenants = rows.due_turns(self.after_tenant_id, limit, at)
         if len(tenants) < limit and self.after_tenant_id:
-            tenants = list(dict.fromkeys(tenants + rows.due_tenants(0, limit, at)))[:limit]
+            tenants = list(dict.fromkeys(tenants + rows.due_turns(0, limit, at)))[:limit]
         while tenants := tenants[: limit - len(claimed)]:
             share = (limit - len(claimed)) // len(tenants)
             taken = rows.lease(tenants, share, token, until, at)
@@ -78,16 +78,25 @@ def after(at: datetime, seconds: float) -> datetime:
     return at + timedelta(seconds=seconds)
 
 
-class _Rows:
-    def __init__(self, waiting: QuerySet[Any], only: Collection[int] | None, but: Collection[int]) -> None:
+class Waiting:
+    """The rows of a claim. They take turns by tenant, unless `by` names another column to stand in for it."""
+
+    def __init__(
+        self,
+        waiting: QuerySet[Any],
+        only: Collection[int] | None = None,
+        but: Collection[int] = (),
+        by: str = "tenant_id",
+    ) -> None:
         self.chosen = [None if only is None else list(only), list(but)]
         meta = waiting.model._meta
         self.table, self.key = meta.db_table, meta.pk.column
-        columns = waiting.filter(due_at__isnull=False).order_by().values("pk", "tenant_id", "due_at")
+        self.by = by
+        columns = waiting.filter(due_at__isnull=False).order_by().values("pk", by, "due_at")
         sql, self.parameters = columns.query.sql_with_params()
         self.sql = f"({sql}) AS waiting (key, tenant_id, due_at)"
 
-    def due_tenants(self, after_tenant_id: int, limit: int, at: datetime) -> list[int]:
+    def due_turns(self, after_tenant_id: int, limit: int, at: datetime) -> list[int]:
         first = f"SELECT tenant_id, due_at FROM {self.sql} WHERE tenant_id > {{}} ORDER BY 1, 2 LIMIT 1"
         return _column(
             f"""
@@ -115,7 +124,7 @@ class _Rows:
                             SELECT key FROM {self.sql} WHERE tenant_id = turn AND due_at <= %s
                             ORDER BY due_at LIMIT %s FOR NO KEY UPDATE SKIP LOCKED
                         ) share
-                    )) RETURNING tenant_id, {self.key} AS key
+                    )) RETURNING {self.by} AS tenant_id, {self.key} AS key
                 )
                 SELECT tenant_id, array_agg(key) FROM taken GROUP BY tenant_id
                 """,

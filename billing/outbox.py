@@ -31,8 +31,8 @@ def write(notices: Sequence[Notice]) -> None:
         cursor.execute(
             f"""
             WITH written AS (
-                INSERT INTO billing_alert (id, tenant_id, type, data, created_at, subject, standing)
-                SELECT id, tenant_id, type, data, coalesce(created_at, clock_timestamp()), subject, subject <> ''
+                INSERT INTO billing_alert (id, tenant_id, type, data, created_at, subject)
+                SELECT id, tenant_id, type, data, coalesce(created_at, clock_timestamp()), subject
                 FROM json_populate_recordset(NULL::billing_alert, %s) a
                 WHERE type <> ALL (%s) OR EXISTS (SELECT FROM billing_subscription s WHERE {wants})
                 ORDER BY type, subject

@@ -1,15 +1,18 @@
 """Celery tasks. Each takes ids and survives running twice: the database says what is due."""
 
+import threading
 from typing import Any
 
 from celery import shared_task, signals
 from django.conf import settings
 
+from billing.alerts import queue, sender, watch
 from billing.book import parking, reaper, upkeep
 from billing.jobs import control, poller
 from billing.reports import months, rollups
 
 _poller_run = control.Run()
+_stop_sending = threading.Event()
 
 
 @shared_task
@@ -53,6 +56,17 @@ def prune_jobs() -> None:
     control.prune()
 
 
+@shared_task
+def send_alerts() -> None:
+    sender.tick(_stop_sending)
+
+
+@shared_task
+def watch_for_alerts() -> None:
+    watch.look()
+    queue.prune()
+
+
 @signals.worker_ready.connect
 def _announce_poller(sender: Any, **_: Any) -> None:
     if settings.JOBS_ENABLED and "ticks" in sender.app.amqp.queues.consume_from:
@@ -60,4 +74,5 @@ def _announce_poller(sender: Any, **_: Any) -> None:
 
 
 signals.worker_shutting_down.connect(lambda **_: _poller_run.stop(), weak=False)
+signals.worker_shutting_down.connect(lambda **_: _stop_sending.set(), weak=False)
 signals.worker_shutdown.connect(lambda **_: _poller_run.sign_off(), weak=False)

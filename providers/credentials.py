@@ -1,6 +1,6 @@
-"""Provider credentials at rest."""
+"""Provider credentials and signing secrets at rest."""
 
-from cryptography.fernet import Fernet, MultiFernet
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 
 
@@ -14,3 +14,11 @@ def encrypt(credential: str) -> str:
 
 def decrypt(token: str) -> str:
     return _cipher().decrypt(token.encode()).decode()
+
+
+def readable(token: str) -> bool:
+    try:
+        decrypt(token)
+    except InvalidToken:
+        return False
+    return True

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
@@ -36,6 +37,15 @@ def keys(name: str) -> list[str]:
     if not all(re.fullmatch(r"[\w+/-]{43}=", key, re.ASCII) for key in found):
         raise ImproperlyConfigured(f"{name} must list keys of 32 bytes, as `openssl rand -base64 32` makes.")
     return found
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(part, strict=False) for part in text(name).replace(",", " ").split()]
+    except ValueError:
+        raise ImproperlyConfigured(
+            f"{name} is {text(name)!r}. List addresses or networks, such as 10.2.0.0/16, with commas between."
+        ) from None
 
 
 def _url(name: str, example: str, *schemes: str) -> SplitResult:

@@ -163,6 +163,10 @@ STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True
 
 globals().update(env.email("TOLLBOOK_EMAIL_URL"))
+ALERT_PENDING_JOBS = env.number("TOLLBOOK_ALERT_PENDING_JOBS", 100)
+# A tenant's webhook reaches only public addresses. These open private ones to it, and close public ones.
+WEBHOOK_ALLOWED_NETWORKS = env.networks("TOLLBOOK_WEBHOOK_ALLOWED_NETWORKS")
+WEBHOOK_BLOCKED_NETWORKS = env.networks("TOLLBOOK_WEBHOOK_BLOCKED_NETWORKS")
 
 _log_format = env.choice("TOLLBOOK_LOG_FORMAT", "auto", "json", "text")
 _log_level = env.choice("TOLLBOOK_LOG_LEVEL", "info", "debug", "warning", "error").upper()
@@ -196,4 +200,6 @@ TICKS: dict[str, float] = {
     "billing.tasks.sum_months": 5,
     "billing.tasks.poll_jobs": 0.5,
     "billing.tasks.prune_jobs": 3600,
+    "billing.tasks.send_alerts": 1,
+    "billing.tasks.watch_for_alerts": 15,
 }

@@ -15,5 +15,6 @@ ADMIN_LINKS = [
     Link("Settings", "Upstreams", "admin:upstreams", "server"),
     Link("Settings", "Keys", "admin:keys", "key"),
     # Section "Settings"
+    Link("Settings", "Alerts", "admin:alerts", "bell"),
     Link("Settings", "Audit log", "admin:audit", "shield"),
 ]

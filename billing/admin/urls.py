@@ -12,6 +12,7 @@ from billing.admin import (  # noqa: F401 (a module registers its tables as it i
     work,
 )
 from billing.admin.site import page, site
+from billing.dashboard.pages import alerts
 
 app_name = "admin"
 urlpatterns = [
@@ -21,5 +22,6 @@ urlpatterns = [
     page("prices/", prices.price_list, "prices"),
     page("prices/model", prices.price, "price"),
     page("prices/correct", prices.correct, "correct"),
+    *(page(*one) for one in alerts.PAGES),
     *site.get_urls(),
 ]

@@ -10,6 +10,8 @@ The book raises those about balances, budgets and jobs (`book.crossings`), and o
 
 from typing import Any
 
+from django.db.models.functions import Now
+
 from billing import outbox
 from billing.models import Alert, Event
 
@@ -22,4 +24,4 @@ def fire(event: Event, subject: str, /, **data: Any) -> None:
 
 
 def clear(event: Event, *subjects: str) -> None:
-    Alert.objects.filter(type=event, subject__in=subjects, standing=True).update(standing=False)
+    Alert.objects.filter(type=event, subject__in=subjects, standing=True).update(cleared_at=Now())

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from billing import reports
+from billing.alerts import status as alerts
 from billing.api.schema import documented
 from billing.api.views import View
 from billing.jobs import control, store
@@ -28,6 +29,7 @@ class Status(View):
             {
                 "reservations": holds,
                 **({"jobs": control.status()} if settings.JOBS_ENABLED else {}),
+                "alerts": alerts.status(),
                 **reports.attention().json(),
             }
         )
@@ -57,6 +59,7 @@ class Capabilities(View):
                     "poller": settings.JOBS_ENABLED,
                     "dials_out": store.dialled_hosts() if settings.JOBS_ENABLED else [],
                 },
+                "alerts": alerts.capabilities(),
                 "email": {"enabled": bool(settings.EMAIL_HOST), "dials_out": settings.EMAIL_HOST.split()},
             }
         )

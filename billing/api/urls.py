@@ -1,6 +1,7 @@
 from django.urls import path, re_path
 
 from billing.api import (
+    alerts,
     audit_log,
     budgets,
     credits,
@@ -55,6 +56,8 @@ urlpatterns = [
     path("prices", prices.Overrides.as_view()),
     path("prices/table", prices.PriceTable.as_view()),
     path("prices/<int:id>", prices.Override.as_view()),
+    *(path(route, view.as_view()) for route, view in alerts.OWN_VIEWS.items()),
+    *(path(f"{TENANT}/{route}", view.as_view()) for route, view in alerts.TENANT_VIEWS.items()),
     path("audit-log", audit_log.AuditLog.as_view()),
     path("status", status.Status.as_view()),
     path("capabilities", status.Capabilities.as_view()),

@@ -46,15 +46,18 @@ def balance(books: Books, account: Account, *, admitted: bool = False, needed: D
 def budget(
     books: Books,
     budget: Budget,
-    resets_at: datetime,
+    period: tuple[datetime, datetime],
     *,
     admitted: bool = False,
     needed: Decimal | None = None,
 ) -> None:
     """Its count must be for the present period."""
     before, near = budget.alerted or Alerted(), budget.spent >= budget.credits * NEARLY_USED
+    start, resets_at = period
+    if before.stopped_at and before.stopped_at < start:
+        before = Alerted()
     after = _next(before, near, budget.credits - budget.spent, books.now, admitted, needed)
-    if after == before:
+    if after == (budget.alerted or Alerted()):
         return
     budget.alerted = None if after == Alerted() else after
     books.changes.budgets[budget.budget_id] = budget

@@ -47,7 +47,7 @@ def check_budgets(books: Books, account: Account, reservation: Reservation, quot
         )
         if left > 0 and reservation.hold <= left - min(budget.held, account.held_by_jobs):
             raise _held_by_own_calls(shortfall)
-        crossings.budget(books, budget, end, needed=reservation.hold)
+        crossings.budget(books, budget, (start, end), needed=reservation.hold)
         smaller = _or_ask_less(left - budget.held, reservation, quote)
         raise Refused(
             Reason.BUDGET_EXCEEDED,
@@ -66,7 +66,7 @@ def count_in_budgets(
             budget.held += held
             budget.spent += spent
             if budget.alerted or budget.spent >= budget.credits * NEARLY_USED:
-                crossings.budget(books, budget, end, admitted=held > 0)
+                crossings.budget(books, budget, (start, end), admitted=held > 0)
         books.changes.budgets[budget.budget_id] = budget
 
 

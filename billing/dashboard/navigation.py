@@ -18,5 +18,6 @@ TENANT_LINKS = [
     Link("Billing", "Prices", "dashboard:prices", "tag"),
     Link("Build", "First call", "dashboard:first-call", "code"),
     Link("Build", "API keys", "dashboard:keys", "key", owners_only=True),
+    Link("Settings", "Alerts", "dashboard:alerts", "bell", owners_only=True),
     Link("Settings", "Members", "dashboard:members", "people", owners_only=True),
 ]

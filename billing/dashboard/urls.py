@@ -1,9 +1,11 @@
 from django.urls import include, path
 
 from billing.dashboard import home
+from billing.dashboard.access import owner_page
 from billing.dashboard.accounts import joining, passwords, signin
 from billing.dashboard.pages import (
     activity,
+    alerts,
     budgets,
     credits,
     first_call,
@@ -30,6 +32,7 @@ tenant_patterns = [
     path("keys/new", keys.new_key, name="new-key"),
     path("keys/<slug:key_id>", keys.edit_key, name="key"),
     path("keys/<slug:key_id>/revoke", keys.revoke_key, name="revoke-key"),
+    *(path(route, owner_page(view), name=name) for route, view, name in alerts.PAGES),
     path("members", members.members, name="members"),
     path("members/<int:member_id>", members.change_member, name="member"),
     path("members/invitations/<int:invitation_id>/withdraw", members.withdraw_invitation, name="withdraw"),

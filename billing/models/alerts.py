@@ -51,7 +51,10 @@ class Alert(models.Model):
     data = models.JSONField()  # never a cost or a rate
     created_at = models.DateTimeField()
     subject = models.TextField(default="")
-    standing = models.BooleanField(default=False)  # its subject cannot raise this type again until it clears
+    cleared_at = models.DateTimeField(null=True)
+    standing = models.GeneratedField(  # while it is, its subject cannot raise this type again
+        expression=~Q(subject="") & Q(cleared_at=None), output_field=models.BooleanField(), db_persist=True
+    )
 
     class Meta:
         ordering = ["-created_at", "-id"]
@@ -79,7 +82,7 @@ class Subscription(models.Model):
     tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="subscriptions")
     channel = models.TextField(choices=Channel)
     address = models.CharField(max_length=1000)
-    events = ArrayField(models.TextField(choices=Event), blank=True)
+    events = ArrayField(models.TextField(), blank=True)
     enabled = models.BooleanField(default=True)
     encrypted_secret = models.TextField(default="", editable=False)
     encrypted_old_secret = models.TextField(default="", editable=False)

@@ -47,23 +47,17 @@ class Attention(Figures):
 def attention() -> Attention:
     now, recent = timezone.now(), Filters.last_days(RECENT_DAYS)
     every_reason = tuple(Unpriced)
-    unpriced = sums(
-        Question(
-            None, Filters(unpriced=every_reason), ["unpriced_reason", "provider", "model"], only("requests")
-        )
-    )
+    unpriced = _unpriced_rows()
     floors, abandoned = _floors(Filters(since=recent.since, unpriced=every_reason))
     living = Heartbeat.objects.filter(seen_at__gt=now - reaper.SILENCE)
     return Attention(
-        unpriced_models=_unpriced_models(
-            {key: amounts["requests"] for key, amounts in unpriced.items()}, now
-        ),
+        unpriced_models=_unpriced_models(unpriced, now),
         stranded_holds=_stranded_holds(now),
         tenants_near_zero=_tenants_near_zero(),
         parked_operations=ParkedOperation.objects.count(),
         spooled_operations=_spooled(dict(living.filter(spooled__gt=0).values_list("process_id", "spooled"))),
         pending_settlement_rows=sum(
-            amounts["requests"] for key, amounts in unpriced.items() if key[0] == Unpriced.SETTLEMENT_PENDING
+            rows for key, rows in unpriced.items() if key[0] == Unpriced.SETTLEMENT_PENDING
         ),
         refusals=_tallies(Tally.Kind.REFUSAL, now, reason="name"),
         floors=floors,
@@ -71,6 +65,16 @@ def attention() -> Attention:
         upstream_faults=_tallies(Tally.Kind.UPSTREAM_FAULT, now, fault="name", upstream="subject"),
         abandoned_jobs=abandoned,
     )
+
+
+def unpriced_models(now: datetime) -> Listing:
+    return _unpriced_models(_unpriced_rows(), now)
+
+
+def _unpriced_rows() -> dict[tuple[Any, ...], int]:
+    by = ["unpriced_reason", "provider", "model"]
+    found = sums(Question(None, Filters(unpriced=tuple(Unpriced)), by, only("requests")))
+    return {key: amounts["requests"] for key, amounts in found.items()}
 
 
 def _tallies(kind: str, now: datetime, where: Q | None = None, **names: str) -> Listing:

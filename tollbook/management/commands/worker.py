@@ -8,7 +8,7 @@ from tollbook.local.services import QUEUES, workers
 
 
 class Command(BaseCommand):
-    help = "Run background work. `ticks` keeps time, and `work` waits on providers and webhooks."
+    help = "Run background work. `ticks` keeps time, and `work` waits on providers."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
