@@ -242,7 +242,15 @@ class Migration(migrations.Migration):
                 ("data", models.JSONField()),
                 ("created_at", models.DateTimeField()),
                 ("subject", models.TextField(default="")),
-                ("standing", models.BooleanField(default=False)),
+                ("cleared_at", models.DateTimeField(null=True)),
+                (
+                    "standing",
+                    models.GeneratedField(
+                        db_persist=True,
+                        expression=models.Q(models.Q(("subject", ""), _negated=True), ("cleared_at", None)),
+                        output_field=models.BooleanField(),
+                    ),
+                ),
                 (
                     "tenant",
                     models.ForeignKey(
@@ -1014,25 +1022,7 @@ class Migration(migrations.Migration):
                 (
                     "events",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=models.TextField(
-                            choices=[
-                                ("balance.low", "Low balance"),
-                                ("balance.blocked", "Blocked for lack of credits"),
-                                ("budget.near", "Budget nearly used"),
-                                ("budget.reached", "Budget reached"),
-                                ("credits.expiring", "Credits about to expire"),
-                                ("job.settled", "Job settled"),
-                                ("job.abandoned", "Job abandoned"),
-                                ("pending.growing", "Pending jobs are piling up"),
-                                ("model.unpriced", "Unpriced model"),
-                                ("upstream.rejected", "Upstream credential rejected"),
-                                ("upstream.unfunded", "Upstream out of funds"),
-                                ("engine.paused", "Engine paused"),
-                                ("test", "Test alert"),
-                            ]
-                        ),
-                        blank=True,
-                        size=None,
+                        base_field=models.TextField(), blank=True, size=None
                     ),
                 ),
                 ("enabled", models.BooleanField(default=True)),
