@@ -4,7 +4,6 @@ from django.core.paginator import Paginator
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import is_valid_path
 
 from billing.dashboard.access import SignedInRequest, is_operator, open_memberships, signed_in
 from billing.text import clean
@@ -14,7 +13,7 @@ from tenants.models import Tenant
 @signed_in
 def home(request: SignedInRequest) -> HttpResponse:
     if is_operator(request.user):
-        return redirect("/admin/" if is_valid_path("/admin/") else "tenants")
+        return redirect("admin:index")
     slugs = open_memberships(request.user).values_list("tenant__slug", flat=True)[:2]
     return redirect("dashboard:overview", slugs[0]) if len(slugs) == 1 else redirect("tenants")
 

@@ -51,8 +51,8 @@ def seed(simulator_urls: dict[str, str]) -> None:
     _agree_terms(tenants, month, since)
     history.write(tenants, now)
     acme = tenants[ACME]
-    Budget.objects.create(tenant=acme, period="month", credits=20_000)
-    Budget.objects.create(tenant=acme, period="week", credits=3000, key=acme.keys.get(name="Agents"))
+    Budget.objects.create(tenant=acme, period="month", credits=12_000)
+    Budget.objects.create(tenant=acme, period="week", credits=2000, key=acme.keys.get(name="Agents"))
     Budget.objects.create(tenant=acme, period="day", credits=250, user="user-01")
 
 

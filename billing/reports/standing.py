@@ -1,5 +1,6 @@
 """Where a tenant stands: its balance, how long that will last, and its budgets."""
 
+from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Balance(Figures):
 class Runway(Figures):
     credits_per_day: Decimal
     days_left: Decimal | None  # None when nothing is being spent
+    cut_by_expiry: bool = False  # some credits will expire before they are spent
 
 
 class BudgetStatus(Figures):
@@ -64,7 +66,22 @@ def runway(tenant: Tenant, available: Decimal) -> Runway:
     """At the pace of the last seven days, or of the days since spending began if those are fewer."""
     charged = recent_charges(tenant.pk, Filters.last_days(BURN_DAYS, tenant.time_zone)).get(tenant.pk)
     pace = daily(*charged) if charged else ZERO
-    return Runway(pace, days_left(available, pace))
+    at_pace = days_left(available, pace)
+    if at_pace and (sooner := min(_days_by_expiry(tenant, available, pace), default=at_pace)) < at_pace:
+        return Runway(pace, sooner, cut_by_expiry=True)
+    return Runway(pace, at_pace)
+
+
+def _days_by_expiry(tenant: Tenant, available: Decimal, credits_per_day: Decimal) -> Iterator[Decimal]:
+    """After each expiry only the credits that outlive it are left, unless an allowance replaces the rest."""
+    if tenant.allowances.filter(ended_at=None).exists():
+        return
+    now, outliving = timezone.now(), available
+    lots = tenant.lots.filter(remaining__gt=0, expires_at__gt=now).order_by("expires_at")
+    for expiry, remaining in lots.values_list("expires_at", "remaining"):
+        outliving = max(outliving - remaining, ZERO)
+        until = Decimal(((expiry or now) - now) // timedelta(minutes=1)) / (24 * 60)
+        yield (until + outliving / credits_per_day).quantize(Decimal("0.1"), ROUND_DOWN)
 
 
 def recent_charges(tenant_id: int | None, filters: Filters) -> dict[int, Charged]:

@@ -1,10 +1,8 @@
 """The ledger, filtered by the URL: as rows, in groups, or as a file."""
 
-import re
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
-from django import forms
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -12,69 +10,32 @@ from django.utils.http import content_disposition_header
 from msgspec.structs import replace
 
 from billing import reports
-from billing.dashboard import formats
 from billing.dashboard.access import TenantRequest, tenant_page
-from billing.dashboard.lines import activity_url, key_names, lines, narrowed, spend_chart
-from billing.models import Reservation
+from billing.dashboard.filtering import PURCHASE, ActivityForm
+from billing.dashboard.lines import activity_url, lines, narrowed, spend_chart
+from billing.models import Account, Reservation
 from billing.reports import exports
+from billing.reports.filters import midnight
 from tenants.models import Tenant
 
-GROUPINGS = ("model", "upstream", "key", "user", "tag", "status", "kind", "day")
 GROUPS_SHOWN = 100
-DAYS_CHARTED = 92
-FOLDED_FIELDS = ("model", "upstream", "provider", "key", "user", "tag", "status", "kind", "basis", "unpriced")
-
-
-class ActivityForm(reports.FilterForm):
-    by = forms.ChoiceField(
-        label="Group by",
-        required=False,
-        choices=[("", "Nothing"), *((name, name) for name in GROUPINGS)],
-        error_messages={"invalid_choice": f"Group by one of: {', '.join(GROUPINGS)}."},
-    )
-    before = forms.IntegerField(label="Rows before", required=False, min_value=1)
-    format = forms.ChoiceField(required=False, choices=[(name, name) for name in exports.CONTENT_TYPES])
-
-    def __init__(self, data: Any, tenant: Tenant) -> None:
-        super().__init__(data, time_zone=tenant.time_zone)
-        del self.fields["time_zone"]  # the pages state one zone, the tenant's
-        for name, label in (("since", "From"), ("until", "To")):
-            self.fields[name].label, self.fields[name].help_text = label, ""
-            # A date picker would drop what it cannot show: a moment, or a mistake.
-            if re.fullmatch(r"(\d{4}-\d\d-\d\d)?", data.get(name, "")):
-                self.fields[name].widget = forms.DateInput({"type": "date"})
-        for name, hint in (("q", "Request or job id"), ("tag", "team=search"), ("key", "key_…")):
-            self.fields[name].widget.attrs["placeholder"] = hint
-        for name in ("q", "tag", "key", "user"):
-            self.fields[name].help_text = ""
-        for name in {"since", "until"} & set(self.errors):
-            self.fields[name].widget = forms.TextInput()
-
-    @property
-    def query(self) -> dict[str, str]:
-        """The filters as they were typed."""
-        names = [name for name in self.fields if name in reports.FilterForm.base_fields]
-        return {name: self.data[name] for name in names if self.data.get(name)}
+MOST_DAYS_CHARTED = 92
 
 
 @tenant_page
 def activity(request: TenantRequest, tenant: Tenant) -> HttpResponse:
+    seq = Account.objects.values_list("seq", flat=True).get(tenant=tenant)
+    if request.htmx and request.GET.get("seen") == str(seq):
+        return HttpResponse(status=204)
+
     form = ActivityForm(request.GET, tenant)
-    by = form.cleaned_data.get("by", "")
-    shown = {"q", "since", "until", *FOLDED_FIELDS}
-    context = {
-        "form": form,
-        "by": by,
-        "folded_fields": [form[name] for name in FOLDED_FIELDS],
-        "odd_errors": {form[name].label: errors for name, errors in form.errors.items() if name not in shown},
-        "carried": {name: value for name, value in form.query.items() if name not in shown} | {"by": by},
-        "rows_url": activity_url(tenant, **form.query) + ("&" if form.query else "?"),
-        "chips": _chips(tenant, form.query, by),
-        "periods": _periods(tenant, form.query, by),
-        "views": {name: activity_url(tenant, **form.query, by=name) for name in ("", *GROUPINGS)},
-    }
+    context = {"form": form, "by": form.view, "rows_url": form.url(by="") + ("&" if form.query else "?")}
     if form.is_valid():
-        context |= _groups(tenant, form, by) if by else _rows(request, tenant, form)
+        if form.view == PURCHASE:
+            total = reports.usage(tenant, form.filters, ()).total
+            context |= {"total": total, "purchases": reports.purchases(tenant, form.filters)}
+        else:
+            context |= _groups(tenant, form) if form.view else _rows(request, tenant, form, seq)
     return render(request, "dashboard/activity.html", context)
 
 
@@ -84,12 +45,10 @@ def export(request: TenantRequest, tenant: Tenant) -> HttpResponseBase:
     form = ActivityForm(request.GET, tenant)
     if not form.is_valid():
         return HttpResponse(form.errors.as_text(), status=400, content_type="text/plain; charset=utf-8")
-    by, format, sees_cost = (
-        form.cleaned_data["by"],
-        form.cleaned_data["format"] or "csv",
-        request.access.sees_cost,
-    )
-    if by:
+    by, format, sees_cost = form.view, form.cleaned_data["format"] or "csv", request.access.sees_cost
+    if by == PURCHASE:
+        content = exports.table((p.json(sees_cost) for p in reports.purchases(tenant, form.filters)), format)
+    elif by:
         content = exports.usage(reports.usage(tenant, form.filters, by), format, sees_cost)
     else:
         content = exports.ledger(tenant, form.filters, format, sees_cost)
@@ -98,23 +57,25 @@ def export(request: TenantRequest, tenant: Tenant) -> HttpResponseBase:
     return StreamingHttpResponse(content, content_type=exports.CONTENT_TYPES[format], headers=headers)
 
 
-def _rows(request: TenantRequest, tenant: Tenant, form: ActivityForm) -> dict[str, Any]:
+def _rows(request: TenantRequest, tenant: Tenant, form: ActivityForm, seq: int) -> dict[str, Any]:
     before, filters = form.cleaned_data["before"], form.filters
     page = reports.ledger_page(tenant, filters, before)
+    shown = lines(request.access, page.rows)
+    in_flight = filters.q and not shown and Reservation.objects.filter(tenant=tenant, pk=filters.q).first()
+    awaits_a_row = in_flight or not (shown or form.query) or any(line["state"] == "pending" for line in shown)
     return {
         "total": reports.usage(tenant, filters, ()).total,
-        "lines": lines(request.access, page.rows),
-        "previous_url": before and activity_url(tenant, **form.query),
-        "next_url": page.next_before and activity_url(tenant, **form.query, before=page.next_before),
-        "in_flight": filters.q
-        and not page.rows
-        and Reservation.objects.filter(tenant=tenant, pk=filters.q).first(),
+        "lines": shown,
+        "in_flight": in_flight,
+        "previous_url": before and form.url(),
+        "next_url": page.next_before and form.url(before=page.next_before),
+        "live_url": awaits_a_row and form.url(before=before, seen=str(seq)),
     }
 
 
-def _groups(tenant: Tenant, form: ActivityForm, by: str) -> dict[str, Any]:
-    filters = form.filters
-    report = reports.usage(tenant, filters, by, limit=None if by == "day" else GROUPS_SHOWN)
+def _groups(tenant: Tenant, form: ActivityForm) -> dict[str, Any]:
+    by = form.view
+    report = reports.usage(tenant, form.filters, by, limit=None if by == "day" else GROUPS_SHOWN)
     groups = report.groups[::-1] if by == "day" else report.groups
     context = {
         "total": report.total,
@@ -124,42 +85,17 @@ def _groups(tenant: Tenant, form: ActivityForm, by: str) -> dict[str, Any]:
             for group in groups[:GROUPS_SHOWN]
         ],
     }
-    if by in ("model", "day") and groups:
-        earliest = (filters.until or timezone.now()) - timedelta(days=DAYS_CHARTED)
-        if not filters.since or filters.since < earliest:
-            first_day = timezone.localdate(earliest) + timedelta(days=1)
-            filters = replace(filters, since=reports.midnight(first_day, tenant.time_zone))
-        daily = reports.usage(tenant, filters, ("day", "model"))
-        context |= {"chart": spend_chart(tenant, filters, daily, form.query), "charted_since": filters.since}
-    return context
+    return context | _chart(tenant, form) if by in ("model", "day") else context
 
 
-def _chips(tenant: Tenant, query: dict[str, str], by: str) -> dict[str, str]:
-    """Each filter that is folded out of sight, with the link that drops it."""
-    names = key_names([query["key"]]) if query.get("key", "").isidentifier() else {}
-    return {
-        f"{formats.words(name)}: {names.get(value, value)}": activity_url(tenant, **query | {name: ""}, by=by)
-        for name, value in query.items()
-        if name not in ("q", "since", "until")
-    }
-
-
-def _periods(tenant: Tenant, query: dict[str, str], by: str) -> list[tuple[str, str, bool]]:
-    today = timezone.localdate()
-    last_month = today.replace(day=1) - timedelta(days=1)
-    periods = {
-        "All time": ("", ""),
-        "Today": (today, ""),
-        "7 days": (today - timedelta(days=6), ""),
-        "30 days": (today - timedelta(days=29), ""),
-        "Last month": (last_month.replace(day=1), last_month),
-    }
-    chosen = (query.get("since", ""), query.get("until", ""))
-    return [
-        (
-            label,
-            activity_url(tenant, **query | {"since": since, "until": until}, by=by),
-            chosen == (str(since), str(until)),
-        )
-        for label, (since, until) in periods.items()
-    ]
+def _chart(tenant: Tenant, form: ActivityForm) -> dict[str, Any]:
+    """The last days of the range. One with no start begins at the first of them that has a request."""
+    filters, zone = form.filters, tenant.time_zone
+    earliest = midnight(filters.days()[-1] - timedelta(days=MOST_DAYS_CHARTED - 1), zone)
+    charted = replace(filters, since=max(filters.since or earliest, earliest))
+    daily = reports.usage(tenant, charted, ("day", "model"))
+    if not daily.groups:
+        return {}
+    if not filters.since:
+        charted = replace(charted, since=midnight(date.fromisoformat(daily.groups[0].key[0]), zone))
+    return {"chart": spend_chart(tenant, charted, daily, form.query), "charted_since": charted.since}

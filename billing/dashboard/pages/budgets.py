@@ -43,7 +43,10 @@ class Gauge:
 
 def gauge(budget: Budget) -> Gauge:
     status = reports.budget_status(budget)
-    scope = [f"Key {budget.key.name}" if budget.key else "", f"User {budget.user}" if budget.user else ""]
+    scope = [
+        f"Key: {budget.key.name}" if budget.key else "",
+        f"End user: {budget.user}" if budget.user else "",
+    ]
     since = timezone.localdate(status.period_start)
     return Gauge(
         budget,

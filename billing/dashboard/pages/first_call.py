@@ -1,9 +1,13 @@
 """Snippets to paste, with this installation's address and a model that the tenant may call."""
 
+import re
+from collections.abc import Iterator
+
 from django.conf import settings
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
+from django.utils import timezone
 
 from billing import catalog
 from billing.dashboard.access import TenantRequest, tenant_page
@@ -11,21 +15,22 @@ from billing.dashboard.forms import upstreams_of
 from billing.dashboard.pages.prices import priced_models
 from providers.adapters import ADAPTERS
 from providers.adapters.base import Route
+from providers.prices import model_prices
 from tenants.models import Tenant
 
 CHAT = "/chat/completions"
 LANGUAGES = {"curl": "curl", "python": "Python", "javascript": "JavaScript"}
-# A small chat model of each provider has one of these in its name. The earlier ones are preferred.
-SMALL_MODELS = (
-    "gpt-4o-mini",
-    "claude-haiku-4-5",
-    "gemini-2.5-flash",
-    "mistral-small",
-    "chat",
-    "mini",
-    "instant",
-    "grok",
-)
+SMALL_MODELS = {  # the others serve gpt-4o-mini
+    "anthropic": "claude-haiku-4-5",
+    "deepseek": "deepseek-chat",
+    "gemini": "gemini-2.5-flash",
+    "groq": "openai/gpt-oss-20b",
+    "mistral": "mistral-small-latest",
+    "openrouter": "openai/gpt-4o-mini",
+    "together": "openai/gpt-oss-20b",
+    "xai": "grok-4.3",
+}
+_SAFE_IN_ANY_QUOTES = re.compile(r"[\w./:@-]+").fullmatch
 
 
 @tenant_page
@@ -65,9 +70,17 @@ def _code(provider: str, routes: list[Route], language: str, base_url: str, mode
 
 def _model(tenant: Tenant, upstream: str, provider: str) -> str:
     view = catalog.fresh()
-    target = view.pricing.upstreams.get(upstream)
-    models = [*(target.model_names if target else ())] or [
-        m for _, m in priced_models(view, tenant, {provider})
-    ]
-    small = (model for part in SMALL_MODELS for model in sorted(models, key=len) if part in model)
-    return next(small, models[0] if models else "MODEL")
+    allowed = view.access.tenants[tenant.pk].limits.models
+    models = filter(_SAFE_IN_ANY_QUOTES, _chat_models(view, tenant, upstream, provider))
+    return next((model for model in models if not allowed or allowed.match(model)), "MODEL")
+
+
+def _chat_models(view: catalog.Catalog, tenant: Tenant, upstream: str, provider: str) -> Iterator[str]:
+    if target := view.pricing.upstreams.get(upstream):
+        yield from target.model_names
+    yield SMALL_MODELS.get(provider, "gpt-4o-mini")
+    prices = view.pricing.prices.current(timezone.now())
+    for _, model in priced_models(view, tenant, {provider}):
+        found = model_prices(prices, provider, model)
+        if found and any(price.unit == "output_tokens" and price.unit_usd for price in found.prices):
+            yield model

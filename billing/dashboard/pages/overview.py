@@ -1,6 +1,7 @@
 """What can I spend, where did it go, and is anything stuck?"""
 
 import time
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.db.models import Case, Count, F, Min, Q, Sum, When
@@ -19,12 +20,13 @@ PERIODS_DAYS = ("7", "30", "90")
 LOW_DAYS = 7
 RECENT_ROWS = 8
 LISTED = 3
+SECONDS_FRESH = 30  # ages move on even when the books do not
 
 
 @tenant_page
 def overview(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     seq, held = Account.objects.values_list("seq", "held").get(tenant=tenant)
-    version = f"{seq}-{held}-{int(time.time() // 30)}"  # ages move on even when the books do not
+    version = f"{seq}-{held}-{int(time.time() // SECONDS_FRESH)}"
     if request.htmx and request.GET.get("seen") == version:
         return HttpResponse(status=204)
 
@@ -33,6 +35,7 @@ def overview(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     query = {"since": str(filters.days()[0])}
     balance = reports.balance(tenant)
     runway = reports.runway(tenant, balance.available)
+    renewal = _renewal_in_time(tenant, runway)
     report = reports.usage(tenant, filters, ("day", "model"))
     jobs = Reservation.objects.filter(tenant=tenant, submit_seq__isnull=False)
     context = {
@@ -42,7 +45,8 @@ def overview(request: TenantRequest, tenant: Tenant) -> HttpResponse:
         "period_url": activity_url(tenant, **query),
         "balance": balance,
         "runway": runway,
-        "standing": _standing(tenant, balance, runway.days_left, is_new=not seq),
+        "renewal": renewal,
+        "standing": _standing(tenant, balance, None if renewal else runway.days_left, is_new=not seq),
         "total": report.total,
         "chart": spend_chart(tenant, filters, report, query),
         "purchases": reports.purchases(tenant, filters),
@@ -56,6 +60,14 @@ def overview(request: TenantRequest, tenant: Tenant) -> HttpResponse:
     return render(
         request, "dashboard/overview/body.html" if request.htmx else "dashboard/overview/page.html", context
     )
+
+
+def _renewal_in_time(tenant: Tenant, runway: reports.Runway) -> datetime | None:
+    """When the next allowance comes, if the credits will last until then."""
+    renewal = tenant.allowances.filter(ended_at=None).aggregate(next=Min("granted_until"))["next"]
+    if renewal and runway.days_left and (renewal - timezone.now()) / timedelta(days=1) <= runway.days_left:
+        return renewal
+    return None
 
 
 def _standing(tenant: Tenant, balance: reports.Balance, days_left: Decimal | None, *, is_new: bool) -> str:

@@ -35,6 +35,10 @@ class Offer:
     columns: list[Price | None]
     others: list[Price]
 
+    @property
+    def folds_others(self) -> bool:
+        return len(self.others) > 2
+
 
 def priced_models(
     view: catalog.Catalog, tenant: Tenant, providers: set[str], search: str = ""

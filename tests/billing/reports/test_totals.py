@@ -127,7 +127,7 @@ def test_credits_last_as_long_as_the_recent_pace_allows(tenant):
     assert reports.runway(tenant, Decimal(100)).days_left is None
     call(tenant, "0.2")
 
-    assert reports.runway(tenant, Decimal(80)).json() == {"credits_per_day": "20", "days_left": "4"}
+    assert reports.runway(tenant, Decimal(80)) == reports.Runway(Decimal(20), Decimal(4))
 
 
 def test_pending_rows_open_as_those_that_the_total_counted(tenant):
