@@ -31,6 +31,8 @@ GROUPS = {
     "Look after it": ["doctor", "verify", "backup", "restore", "rotate_key", "drill"],
 }
 UNLISTED = {"simulate"}  # only `up --demo` runs it
+# Every verb takes these, but in its help they would bury its own.
+DJANGOS_OPTIONS = {"--version", "--verbosity", "--settings", "--pythonpath", "--no-color", "--force-color"}
 
 
 def main() -> None:
@@ -66,6 +68,7 @@ def _run(verb: str, arguments: list[str]) -> None:
     elif verb not in management.get_commands():
         raise CommandError(f"There is no verb {verb.replace('_', '-')!r}. `tollbook --help` lists them.")
     else:
+        management.BaseCommand.suppressed_base_arguments = DJANGOS_OPTIONS
         borrows = settings.LOCAL_DATABASE and not stateless and verb not in SELF_SUFFICIENT
         with _private_cluster(may_create=verb in FOUNDING) if borrows else contextlib.nullcontext():
             management.execute_from_command_line(["tollbook", verb, *arguments])

@@ -8,8 +8,9 @@ def test_help_lists_our_verbs_and_writes_nothing(installation):
     listed = {line.split()[0] for line in installation.run("--help").stdout.splitlines() if line[:1] == " "}
 
     assert listed >= {"up", "serve", "verify", "operator-key", "backup", "restore", "doctor"}
-    assert "runserver" not in listed
-    assert "--demo" in installation.run("up", "--help").stdout
+    assert not listed & {"runserver", "simulate"}
+    options = installation.run("up", "--help").stdout
+    assert "--demo" in options and "--pythonpath" not in options
     assert not installation.folder.exists()
 
 
