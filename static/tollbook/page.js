@@ -20,6 +20,12 @@ on("click", "[data-copy]", async (button) => {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 });
 
+// With #page in the address, each Back that closes the drawer would move the focus there.
+on("click", ".skip", (link, event) => {
+  event.preventDefault();
+  document.querySelector(link.hash).focus();
+});
+
 on("click", "[data-print]", () => print());
 on("change", "[data-submit-on-change]", (field) => field.form.requestSubmit());
 

@@ -31,7 +31,7 @@ def test_the_drawer_fills_in_when_a_real_job_settles(page, server, upstream, acm
         thread.submit(lambda: (clock.drain(), connection.close())).result()
 
     expect(page.locator("#settlement-row")).to_contain_text("1,000 in, 500 out")
-    expect(drawer.get_by_label("Polls")).to_contain_text(re.compile("in_progress.*completed", re.DOTALL))
+    expect(drawer.get_by_label("Polls")).to_contain_text(re.compile("queued.*completed", re.DOTALL))
     expect(page.locator("#copy-id")).to_be_focused()
     submit, polls, settlement = (
         page.locator(part).bounding_box() for part in ("#submit-row", ".polls", "#settlement-row")
@@ -61,8 +61,10 @@ def test_the_keyboard_alone_signs_in_reads_the_chart_and_opens_a_record(page, ac
 
     page.goto("/t/acme/")
     expect(page.get_by_label("Email or user name")).to_be_focused()
-    keys.type(f"{user.email}\ta long way round\n")
-    page.wait_for_url(re.compile(r":\d+/t/acme/$"))
+    for typed, key in ((user.email, "Tab"), ("a long way round", "Enter")):
+        keys.insert_text(typed)
+        keys.press(key)
+    page.wait_for_url(overview := re.compile(r":\d+/t/acme/$"))
 
     tab_to(".skip")
     keys.press("Enter")
@@ -77,7 +79,7 @@ def test_the_keyboard_alone_signs_in_reads_the_chart_and_opens_a_record(page, ac
     expect(page.get_by_role("dialog")).to_contain_text(pending.req_id)
     keys.press("Escape")
     expect(page.locator(f"#job-{pending.req_id}")).to_be_focused()
-    page.wait_for_url("**/t/acme/#page")
+    page.wait_for_url(overview)
 
 
 def test_an_empty_page_fills_in_and_says_when_it_cannot(page, acme):
