@@ -18,9 +18,9 @@ from django.db import DatabaseError, InterfaceError, connections
 OUR_APPS = {"tollbook", "billing", "tenants", "providers"}
 HELP = {"help", "--help", "-h"}
 # These verbs need no data folder and no database.
-STATELESS = {*HELP, "runner", "--version", "version"}
+STATELESS = {*HELP, "drill", "runner", "--version", "version"}
 # These reach the database in their own way, or not at all. Every other verb borrows the private cluster.
-SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "simulate", "drill"}
+SELF_SUFFICIENT = {"up", "serve", "worker", "beat", "simulate"}
 SELF_SUFFICIENT |= {"check", "makemigrations", "spectacular", "collectstatic", "findstatic", "diffsettings"}
 # These may be the first thing that is run in a new data folder.
 FOUNDING = {"migrate", "restore", "operator_key"}

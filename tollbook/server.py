@@ -23,7 +23,7 @@ OPEN_REQUESTS_PER_WORKER = 16_384
 OPEN_FILES = 65_536  # a stream takes two
 
 
-def _between(lowest: int, highest: int, text: str) -> int:
+def between(lowest: int, highest: int, text: str) -> int:
     if not (text.isdecimal() and lowest <= int(text) <= highest):
         raise ArgumentTypeError(f"give a whole number from {lowest} to {highest}")
     return int(text)
@@ -33,11 +33,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument(
-        "--port", type=partial(_between, 0, 65535), default=8000, help="0 takes a free one (default: 8000)"
+        "--port", type=partial(between, 0, 65535), default=8000, help="0 takes a free one (default: 8000)"
     )
     parser.add_argument(
         "--workers",
-        type=partial(_between, 1, 64),
+        type=partial(between, 1, 64),
         default=min(cores, MOST_DEFAULT_WORKERS),
         help=f"server processes (default: one a core, at most {MOST_DEFAULT_WORKERS})",
     )
