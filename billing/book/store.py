@@ -126,6 +126,7 @@ class StoredBooks(Books):
             sql.write(changes, commit=commit)
         except (OperationalError, InterfaceError) as error:
             if commit and connection.connection.closed:
+                connection.close()  # or leaving `atomic` reconnects, and its failure would replace this one
                 raise CommitInDoubt(str(error)) from error
             raise
 

@@ -129,6 +129,26 @@ def test_a_reserve_whose_commit_is_in_doubt_is_not_dispatched_and_is_refunded(
     )
 
 
+def test_a_reserve_in_doubt_is_refunded_though_the_database_stays_away(
+    server, provider, tenant, key, cluster, monkeypatch
+):
+    write = sql.write
+
+    def crashing(changes, *, commit):
+        write(changes, commit=commit)
+        if changes.opened:
+            cluster.stop()
+            connection.connection.close()
+            raise OperationalError("The connection was lost.")
+
+    monkeypatch.setattr(sql, "write", crashing)
+    connection.close()
+    status = server.chat(key).status_code
+    cluster.start()
+
+    assert (status, charges(tenant, 1), list(provider.received)) == (503, [0], [])
+
+
 @pytest.mark.parametrize("committed", [True, False])
 def test_the_exempt_tenant_is_served_and_booked_once_through_a_reserve_in_doubt(
     server, provider, monkeypatch, committed
