@@ -117,7 +117,7 @@ def failed_checks(entry: Entry) -> Iterator[Check]:
     actual, floors = entry.at("actual"), entry.at("floor")
     rate = request.tenant.credits_per_usd
     due = Counter((usd, (usd * rate).quantize(Decimal("1e-9"), ROUND_UP)) for usd in request.bills)
-    booked = Counter((row.cost.usd, row.charge.credits) for row in actual if row.charge.credits)
+    booked = Counter((row.cost.usd or ZERO, row.charge.credits) for row in actual if row.charge.credits)
     unmatched, invented = (due - booked).total(), (booked - due).total()
     adds_up = entry.charged == sum(row.charge.credits for row in entry.standing)
 

@@ -62,8 +62,7 @@ def _ignore_a_full_disk() -> None:
 
 
 def _commit_lazily() -> None:
-    options = "-c synchronous_commit=off"
-    settings.DATABASES["default"]["OPTIONS"]["options"] = options  # type: ignore[index]
+    settings.DATABASES["default"]["OPTIONS"]["options"] = "-c synchronous_commit=off"
 
 
 SAFEGUARDS: dict[str, Callable[[], object]] = {

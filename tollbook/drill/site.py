@@ -98,8 +98,8 @@ class Site:
         await self._running.aclose()
 
     async def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        options = {"env": self._variables, "capture_output": True, "text": True}
-        return await asyncio.to_thread(partial(subprocess.run, _command(*arguments), **options))  # type: ignore[call-overload]
+        run = partial(subprocess.run, env=self._variables, capture_output=True, text=True)
+        return await asyncio.to_thread(run, _command(*arguments))
 
     async def part(self, verb: str) -> psutil.Process:
         """The child of `up` whose command has these words, once there is one."""
