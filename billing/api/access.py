@@ -10,7 +10,7 @@ from functools import lru_cache
 from django.db import InterfaceError, OperationalError, connection
 from django.utils import timezone
 
-from billing import catalog
+from billing import catalog, libpq
 from billing.book import Reason, Refused
 from billing.book.limits import invalid_key
 from billing.text import clean
@@ -61,9 +61,8 @@ def _version() -> catalog.Version:
     """A request's first query, which stands in for Django's check that a kept connection still works."""
 
     def read() -> catalog.Version:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT access, pricing FROM billing_catalogversion")
-            return catalog.Version(*cursor.fetchone())
+        access, pricing = libpq.first_row("SELECT access, pricing FROM billing_catalogversion")
+        return catalog.Version(int(access), int(pricing))
 
     if connection.connection is not None:
         connection.health_check_done = True

@@ -4,17 +4,15 @@ They go straight to libpq. That lets BEGIN and COMMIT travel with them, and give
 each instead of once for each packet, which matters while other processes wait for the locks.
 """
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import msgspec
 from django.db import DEFAULT_DB_ALIAS, connections
-from psycopg import errors, pq
 
 from billing.book.state import Changes, Opening
 from billing.ledger import store as ledger
+from billing.libpq import Link
 
-_encode = msgspec.json.Encoder().encode
 _decode_opening = msgspec.json.Decoder(Opening).decode
 
 
@@ -23,7 +21,7 @@ def read(
 ) -> Opening:
     database = connections[DEFAULT_DB_ALIAS]
     with database.wrap_database_errors:
-        link = _Link(database.connection.pgconn)
+        link = Link(database.connection.pgconn)
         arguments = b",".join(map(link.array, (map(str, tenants), req_ids, scopes, users)))
         result = link.execute(b"%bSELECT book_read(%b,%d)" % (link.begin(), arguments, wait_ms))
     return _decode_opening(result.get_value(0, 0))
@@ -32,7 +30,7 @@ def read(
 def write(changes: Changes, *, commit: bool) -> None:
     database = connections[DEFAULT_DB_ALIAS]
     with database.wrap_database_errors:
-        link = _Link(database.connection.pgconn)
+        link = Link(database.connection.pgconn)
         arguments = [
             link.json(changes.accounts.values()),
             link.array(changes.closed) if changes.closed else b"NULL",
@@ -46,28 +44,3 @@ def write(changes: Changes, *, commit: bool) -> None:
             calls.append(b"book_audit(%b)" % link.json(changes.audited))
         calls += [ledger.append_call(tenant_id, link.json(rows)) for tenant_id, rows in changes.rows.items()]
         link.execute(b"SELECT %b%b" % (b",".join(calls), b";COMMIT" if commit else b""))
-
-
-class _Link:
-    """A libpq connection, and values as literals for it."""
-
-    def __init__(self, connection: Any) -> None:
-        self._connection, self._literal = connection, pq.Escaping(connection).escape_literal
-
-    def begin(self) -> bytes:
-        return b"BEGIN;" if self._connection.transaction_status == pq.TransactionStatus.IDLE else b""
-
-    def json(self, values: Collection[Any]) -> bytes:
-        return self._literal(_encode(list(values))) if values else b"NULL"
-
-    def array(self, texts: Iterable[str]) -> bytes:
-        quoted = ['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]
-        return self._literal(("{" + ",".join(quoted) + "}").encode())
-
-    def execute(self, statements: bytes) -> Any:
-        result = self._connection.exec_(statements)
-        if result.status not in (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK):
-            error = errors.error_from_result(result)
-            # An error that the server did not send means that the connection broke.
-            raise error if error.sqlstate else errors.OperationalError(str(error))
-        return result

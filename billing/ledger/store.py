@@ -14,6 +14,7 @@ from django.db import connection
 from django.db.models import Q, QuerySet
 from django.db.models.sql.datastructures import BaseTable
 
+from billing import libpq
 from billing.ledger.models import Entry
 from billing.ledger.rows import Row
 
@@ -102,12 +103,8 @@ def pages(tenant_id: int, where: Q = EVERY_ROW, *, after: int = 0, size: int = 5
 
 def record(tenant_id: int, req_id: str) -> list[Row]:
     """All rows of one request, oldest first."""
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT coalesce(json_agg(e ORDER BY seq), '[]')::text FROM {table(tenant_id)} e WHERE req_id = %s",
-            [req_id],
-        )
-        return _decode_rows(cursor.fetchone()[0])
+    query = f"SELECT coalesce(json_agg(e ORDER BY seq), '[]') FROM {table(tenant_id)} e WHERE req_id = %b"
+    return _decode_rows(libpq.first_row(query, req_id)[0])
 
 
 def columns(tenant_id: int, names: Sequence[str], where: Q, limit: int) -> list[Any]:

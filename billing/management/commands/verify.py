@@ -30,6 +30,8 @@ class Command(BaseCommand):
         if tenant and not (accounts := accounts.filter(tenant__slug=tenant)):
             raise CommandError(f"There is no tenant {tenant}.")
         rows, problems = sum(account.seq for account in accounts), 0
+        self.stdout.write(f"Checking {rows:,} rows.")
+        self.stdout.flush()
         with tqdm(total=rows, unit=" rows", leave=False, disable=None) as bar:
             for account in accounts:
                 if rebuild_rollups:
