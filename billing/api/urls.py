@@ -22,6 +22,11 @@ TENANT = "tenants/<str:slug>"
 
 app_name = "api"
 urlpatterns = [
+    # Routes are tried in order, and these four are on callers' paths.
+    path(f"{TENANT}/balance", credits.Balance.as_view()),
+    path(f"{TENANT}/top-ups", credits.TopUps.as_view()),
+    path(f"{TENANT}/reservations", reservations.Reservations.as_view()),
+    path(f"{TENANT}/reservations/<str:req_id>/settle", reservations.Settlement.as_view()),
     path("tenants", tenants.Tenants.as_view()),
     path(TENANT, tenants.OneTenant.as_view()),
     path("jobs", jobs.Jobs.as_view()),
@@ -33,12 +38,8 @@ urlpatterns = [
     path(f"{TENANT}/keys/<str:id>", keys.TenantKey.as_view()),
     path(f"{TENANT}/members", members.Members.as_view()),
     path(f"{TENANT}/members/<int:id>", members.Member.as_view()),
-    path(f"{TENANT}/balance", credits.Balance.as_view()),
-    path(f"{TENANT}/top-ups", credits.TopUps.as_view()),
     path(f"{TENANT}/adjustments", credits.Adjustments.as_view()),
-    path(f"{TENANT}/reservations", reservations.Reservations.as_view()),
     path(f"{TENANT}/reservations/<str:req_id>", reservations.OneReservation.as_view()),
-    path(f"{TENANT}/reservations/<str:req_id>/settle", reservations.Settlement.as_view()),
     path(f"{TENANT}/ledger", ledger.Ledger.as_view()),
     path(f"{TENANT}/records/<str:req_id>", ledger.Record.as_view()),
     path(f"{TENANT}/usage", ledger.TenantUsage.as_view()),
