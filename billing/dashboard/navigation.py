@@ -14,6 +14,7 @@ TENANT_LINKS = [
     Link("", "Activity", "dashboard:activity", "activity"),
     Link("", "Open holds", "dashboard:holds", "clock"),
     Link("Billing", "Credits", "dashboard:credits", "coins"),
+    Link("Billing", "Statements", "dashboard:statements", "document"),
     Link("Billing", "Budgets", "dashboard:budgets", "gauge", owners_only=True),
     Link("Billing", "Prices", "dashboard:prices", "tag"),
     Link("Build", "First call", "dashboard:first-call", "code"),

@@ -14,6 +14,7 @@ from billing.dashboard.pages import (
     overview,
     prices,
     record,
+    statements,
 )
 
 tenant_patterns = [
@@ -23,6 +24,9 @@ tenant_patterns = [
     path("records/<str:req_id>", record.record, name="record"),
     path("holds", credits.holds, name="holds"),
     path("credits", credits.credits, name="credits"),
+    path("statements", statements.months_listed, name="statements"),
+    path("statements/<slug:month>", statements.statement, name="statement"),
+    path("statements/<slug:month>/rows", statements.rows, name="statement-rows"),
     path("budgets", budgets.budgets, name="budgets"),
     path("budgets/<int:budget_id>", budgets.edit_budget, name="budget"),
     path("budgets/<int:budget_id>/delete", budgets.delete_budget, name="delete-budget"),

@@ -17,7 +17,7 @@ from billing.models import BookedMonth, Draw, DrawMark, Lot
 from billing.money import USD, ZERO
 from billing.reports import exports, months
 from billing.reports.margins import Margin
-from billing.reports.months import CHARGE, FLOOR, OF_REQUESTS, Line
+from billing.reports.months import CHARGE, FLOOR, Line
 from billing.reports.rows import Figures
 from billing.reports.valuation import Valuation, valuations
 from tenants.models import Tenant
@@ -229,7 +229,7 @@ def _dollars(lines: list[Line], value: Valuation) -> Dollars:
 def _earnings(lines: list[Line], value: Valuation, revenue_usd: Decimal) -> dict[str | None, _Earnings]:
     """A tenant's models share what its charges earned by their credits. None has the revenue that is no model's."""
     by_model: dict[str | None, _Earnings] = defaultdict(_Earnings)
-    of_requests = [line for line in lines if line.kind in OF_REQUESTS]
+    of_requests = [line for line in lines if line.of_requests]
     for line in of_requests:
         earnings = by_model[line.model]
         earnings.requests += line.rows if line.kind in (CHARGE, FLOOR) else 0

@@ -38,7 +38,6 @@ COLUMNS = (
     *("cost_usd", "unpriced_reason", "basis", "hold", "amount", "balance_after", "extra"),
 )
 CHARGE, FLOOR = "charge", "floor"  # the kinds of line for calls and settlements; other rows keep their own
-OF_REQUESTS = (CHARGE, FLOOR, Kind.CORRECTION, Kind.REFUND)
 
 
 class Line(Struct, gc=False):
@@ -56,6 +55,10 @@ class Line(Struct, gc=False):
     amount: Decimal = ZERO
     cost_usd: Decimal = ZERO
     paid_usd: Decimal = ZERO
+
+    @property
+    def of_requests(self) -> bool:
+        return self.kind in (CHARGE, FLOOR, Kind.CORRECTION, Kind.REFUND)
 
 
 lines_of = msgspec.json.Decoder(list[Line]).decode

@@ -1,14 +1,12 @@
-import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandError
-from tqdm import tqdm
 
 from billing import reports
-from billing.management.reporting import ReportCommand
+from billing.management.reporting import ReportCommand, progress_bar, write
 from billing.reports import exports
 from tenants.models import Tenant
 
@@ -38,36 +36,14 @@ class Command(ReportCommand):
         if by:
             chunks = exports.usage(reports.usage(tenant, filters, by), format, sees_cost)
         else:
-            chunks = _rows(tenant, filters, format, sees_cost, quiet=not output and sys.stdout.isatty())
-        if output:
-            _save(chunks, output)
-        else:
-            sys.stdout.buffer.writelines(chunks)
-            sys.stdout.buffer.flush()
+            chunks = _rows(tenant, filters, format, sees_cost, output)
+        write(chunks, output)
 
 
 def _rows(
-    tenant: Tenant | None, filters: reports.Filters, format: str, sees_cost: bool, quiet: bool
+    tenant: Tenant | None, filters: reports.Filters, format: str, sees_cost: bool, output: Path | None
 ) -> Iterator[bytes]:
     tenants = Tenant.objects.filter(pk=tenant.pk) if tenant else Tenant.objects.all()
     total = sum(tenants.values_list("account__seq", flat=True))
-    with tqdm(total=total, unit=" rows", leave=False, disable=quiet or None) as bar:
+    with progress_bar(total, output) as bar:
         yield from exports.ledger(tenant, filters, format, sees_cost, bar.update)
-
-
-def _save(chunks: Iterator[bytes], output: Path) -> None:
-    """An export that fails halfway leaves an earlier file of that name as it was."""
-    # A device or a pipe must be written to, not replaced.
-    partial = (
-        output if output.exists() and not output.is_file() else output.with_name(f"{output.name}.partial")
-    )
-    try:
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-        if partial != output:
-            partial.replace(output)
-    except OSError as error:
-        raise CommandError(f"{output} cannot be written: {error.strerror}. Choose another file.") from error
-    finally:
-        if partial != output and partial.is_file():
-            partial.unlink()
