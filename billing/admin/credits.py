@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from typing import TypeVar
 
 from django import forms
 from django.http import HttpResponse
@@ -30,15 +31,17 @@ from billing.services import credits as service
 from billing.services.editing import invalid
 from tenants.models import Tenant
 
+T = TypeVar("T")
+
 
 class MoneyForm(SectionedForm):
     """Each copy that is sent out has its own key, so sending it twice books once."""
 
     idempotency_key = forms.CharField(max_length=100, initial=secrets.token_urlsafe, widget=forms.HiddenInput)
 
-    def book(self, move: Callable[..., Row], tenant: Tenant, actor: str) -> Row:
+    def book(self, move: Callable[..., T], subject: object, actor: str) -> T:
         try:
-            return move(tenant, actor=actor, **given(self.cleaned_data))
+            return move(subject, actor=actor, **given(self.cleaned_data))
         except Refused as refusal:
             if refusal.message.startswith("expires_at"):
                 raise invalid("expires_at", "This time has passed. Give a later one, or none.") from None

@@ -7,6 +7,10 @@ ADMIN_LINKS = [
     Link("Money", "Usage", "admin:usage", "activity"),
     Link("Money", "Rates", "admin:rates", "gauge"),
     Link("Money", "Prices", "admin:prices", "tag"),
+    Link("Money", "Lots", "admin:lots", "coins"),
+    Link("Money", "Allowances", "admin:allowances", "clock"),
+    Link("Money", "Outage refunds", "admin:outages", "warning"),
+    Link("Money", "Close", "admin:close", "document"),
     # Section "Money"
     Link("Work", "Jobs", "admin:jobs", "list"),
     Link("Work", "Reservations", "admin:reservations", "clock"),

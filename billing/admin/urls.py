@@ -1,11 +1,14 @@
 from billing.admin import (  # noqa: F401 (a module registers its tables as it is imported)
     attention,
     audit,
+    close,
     home,
     keys,
+    lots,
     overrides,
     prices,
     rates,
+    refunds,
     tenants,
     upstreams,
     usage,
@@ -23,5 +26,8 @@ urlpatterns = [
     page("prices/model", prices.price, "price"),
     page("prices/correct", prices.correct, "correct"),
     *(page(*one) for one in alerts.PAGES),
+    page("close", close.close, "close"),
+    page("refund/<slug:slug>/<str:req_id>", refunds.refund, "refund"),
+    page("reverse/<slug:slug>/<str:req_id>", refunds.reverse, "reverse"),
     *site.get_urls(),
 ]
