@@ -41,8 +41,6 @@ urlpatterns = [
     path(f"{TENANT}/keys/<str:id>", keys.TenantKey.as_view()),
     path(f"{TENANT}/members", members.Members.as_view()),
     path(f"{TENANT}/members/<int:id>", members.Member.as_view()),
-    path(f"{TENANT}/balance", credits.Balance.as_view()),
-    path(f"{TENANT}/top-ups", credits.TopUps.as_view()),
     path(f"{TENANT}/top-ups/<str:req_id>/reverse", refunds.ReverseTopUp.as_view()),
     path(f"{TENANT}/records/<str:req_id>/refund", refunds.RefundRecord.as_view()),
     path(f"{TENANT}/lots", lots.Lots.as_view()),
