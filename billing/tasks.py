@@ -8,11 +8,13 @@ from django.conf import settings
 
 from billing.alerts import queue, sender, watch
 from billing.book import parking, reaper, upkeep
+from billing.engines import sweeps, worker
 from billing.jobs import control, poller
 from billing.reports import months, rollups
 
 _poller_run = control.Run()
 _stop_sending = threading.Event()
+_queued_calls = worker.Worker()
 
 
 @shared_task
@@ -67,6 +69,17 @@ def watch_for_alerts() -> None:
     queue.prune()
 
 
+@shared_task
+def prune_queued_calls() -> None:
+    sweeps.prune()
+
+
+@signals.celeryd_after_setup.connect
+def _run_queued_calls(instance: Any, **_: Any) -> None:
+    if "work" in instance.app.amqp.queues.consume_from:
+        _queued_calls.start()
+
+
 @signals.worker_ready.connect
 def _announce_poller(sender: Any, **_: Any) -> None:
     if settings.JOBS_ENABLED and "ticks" in sender.app.amqp.queues.consume_from:
@@ -76,3 +89,5 @@ def _announce_poller(sender: Any, **_: Any) -> None:
 signals.worker_shutting_down.connect(lambda **_: _poller_run.stop(), weak=False)
 signals.worker_shutting_down.connect(lambda **_: _stop_sending.set(), weak=False)
 signals.worker_shutdown.connect(lambda **_: _poller_run.sign_off(), weak=False)
+signals.worker_shutting_down.connect(lambda **_: _queued_calls.stop(), weak=False)
+signals.worker_shutdown.connect(lambda **_: _queued_calls.join(), weak=False)

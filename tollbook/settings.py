@@ -38,6 +38,9 @@ MAX_REQUEST_BYTES = env.number("TOLLBOOK_MAX_REQUEST_BYTES", 64 * 2**20)
 REQUEST_READ_SECONDS = env.number("TOLLBOOK_REQUEST_READ_SECONDS", 120.0)
 DRAIN_SECONDS = env.number("TOLLBOOK_DRAIN_SECONDS", 600)  # how long a stop waits for calls in flight
 WORK_THREADS = env.number("TOLLBOOK_WORK_THREADS", 16)
+TASK_SLOTS = env.number("TOLLBOOK_TASK_SLOTS", 400)  # queued calls in flight on one worker
+MAX_TASK_BYTES = env.number("TOLLBOOK_MAX_TASK_BYTES", 4 * 2**20)
+TASK_RETENTION_HOURS = env.number("TOLLBOOK_TASK_RETENTION_HOURS", 168.0)  # of inputs and outputs
 
 CONFIGURED_URL = env.origin("TOLLBOOK_PUBLIC_URL")
 PUBLIC_URL = CONFIGURED_URL or (
@@ -202,4 +205,5 @@ TICKS: dict[str, float] = {
     "billing.tasks.prune_jobs": 3600,
     "billing.tasks.send_alerts": 1,
     "billing.tasks.watch_for_alerts": 15,
+    "billing.tasks.prune_queued_calls": 60,
 }

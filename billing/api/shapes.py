@@ -144,6 +144,7 @@ class Totals(Tokens, Caveats):
     exempt_credits = Credits()
     cost_usd = Usd(allow_null=True, **COST_ONLY)
     cache_saved_usd = Usd(**COST_ONLY)
+    runner_saved_usd = Usd(**COST_ONLY)
     exempt_cost_usd = Usd(**COST_ONLY)
 
 

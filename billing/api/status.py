@@ -12,6 +12,7 @@ from billing import reports
 from billing.alerts import status as alerts
 from billing.api.schema import documented
 from billing.api.views import View
+from billing.engines import health
 from billing.jobs import control, store
 from billing.models import Reservation
 from billing.money import ZERO
@@ -30,6 +31,7 @@ class Status(View):
                 "reservations": holds,
                 **({"jobs": control.status()} if settings.JOBS_ENABLED else {}),
                 "alerts": alerts.status(),
+                "tasks": health.status(),
                 **reports.attention().json(),
             }
         )

@@ -52,6 +52,16 @@ def _spell(value: Any) -> Any:
 _encode = json.JSONEncoder(default=_spell, separators=(",", ":"), allow_nan=False).encode
 
 
+def with_texts(members: dict[str, Any], texts: dict[str, str | None]) -> str:
+    """An object with some members that are JSON already, and that keep their numbers as they are written."""
+    written = [f"{_encode(name)}:{_encode(value)}" for name, value in members.items()]
+    return (
+        "{"
+        + ",".join([*written, *(f"{_encode(name)}:{text or 'null'}" for name, text in texts.items())])
+        + "}"
+    )
+
+
 class Renderer(renderers.BaseRenderer):
     media_type = "application/json"
     format = "json"

@@ -195,6 +195,11 @@ class TaskAttempt(models.Model):
             models.Index(
                 name="attempts_of_engine", fields=["engine", "ended_at"], condition=Q(ended_at__isnull=False)
             ),
+            models.Index(
+                name="timeouts_of_engine",
+                fields=["engine", "ended_at"],
+                condition=Q(error="provider_timeout"),
+            ),
         ]
 
 

@@ -58,6 +58,7 @@ class Rollup(models.Model):
     reasoning_tokens = models.DecimalField(max_digits=40, decimal_places=0, null=True)
     cache_saved_usd = usd_field(null=True)
     cache_saved_credits = credits_field(null=True)
+    runner_saved_usd = usd_field(null=True)
     cost_usd = models.DecimalField(max_digits=70, decimal_places=30, null=True)  # items are not rounded
     credits = models.DecimalField(max_digits=70, decimal_places=30, null=True)
     refunded_credits = credits_field(null=True)

@@ -10,7 +10,7 @@ from django.db.models import F, Max, Q, Sum
 from django.utils import timezone
 
 from billing.book import Reason, reaper
-from billing.models import Account, Heartbeat, ParkedOperation, Tally
+from billing.models import Account, Engine, Heartbeat, ParkedOperation, Tally
 from billing.money import ZERO
 from billing.reports.filters import NO_PRICE, Filters
 from billing.reports.rows import Figures
@@ -32,6 +32,7 @@ class Attention(Figures):
     unpriced_models: Listing  # provider, model, reason, rows, refusals
     stranded_holds: Listing  # tenant, req_id, hold, started_at, deadline
     tenants_near_zero: Listing  # tenant, name, available, days_left
+    paused_engines: Listing  # engine, since, reason
     parked_operations: int
     spooled_operations: int
     pending_settlement_rows: int
@@ -54,6 +55,10 @@ def attention() -> Attention:
         unpriced_models=_unpriced_models(unpriced, now),
         stranded_holds=_stranded_holds(now),
         tenants_near_zero=_tenants_near_zero(),
+        paused_engines=[
+            {"engine": engine.name, "since": engine.paused_at, "reason": engine.pause_reason}
+            for engine in Engine.objects.exclude(paused_at=None)
+        ],
         parked_operations=ParkedOperation.objects.count(),
         spooled_operations=_spooled(dict(living.filter(spooled__gt=0).values_list("process_id", "spooled"))),
         pending_settlement_rows=sum(

@@ -28,6 +28,7 @@ MEASURES = {
     **{count: f"n * {count}" for count in TOKENS},
     "cache_saved_usd": "CASE WHEN cache_saved_usd <> 0 THEN n * cache_saved_usd END",
     "cache_saved_credits": "CASE WHEN cache_saved_usd <> 0 THEN round(n * cache_saved_usd * credits_per_usd, 9) END",
+    "runner_saved_usd": "n * runner_saved_usd",
     "cost_usd": "n * cost_usd",
     "credits": "charged",
     "refunded_credits": "CASE WHEN kind = 'refund' THEN -charged END",
@@ -78,7 +79,12 @@ WEEKLY_FACETS = ("user", "tag")
 UNUSUAL = "(unpriced_reason IS NOT NULL OR supersedes IS NOT NULL)"
 
 _COLUMNS = ", ".join(
-    [*DETAILS, *TOKENS, 'started_at, key_id, "user", tags, exempt, cost_usd, cache_saved_usd, items']
+    [
+        *DETAILS,
+        *TOKENS,
+        'started_at, key_id, "user", tags, exempt, cost_usd, cache_saved_usd, items',
+        "CASE WHEN venue = 'runner' THEN (extra->>'saved_usd')::numeric END AS runner_saved_usd",
+    ]
 )
 # PostgreSQL reads these names as fixed offsets, where Python gives them summer time.
 _ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}

@@ -51,6 +51,7 @@ class Totals(Struct, kw_only=True):
     reasoning_tokens: int
     cache_saved_usd: Decimal
     cache_saved_credits: Decimal
+    runner_saved_usd: Decimal  # what providers would have billed for the work that runners did
     cost_usd: Decimal | None  # of the priced rows, if there is one
     credits: Decimal  # after refunds
     refunded_credits: Decimal
