@@ -960,6 +960,7 @@ class Migration(migrations.Migration):
                 ("reasoning_tokens", models.DecimalField(decimal_places=0, max_digits=40, null=True)),
                 ("cache_saved_usd", models.DecimalField(decimal_places=12, max_digits=40, null=True)),
                 ("cache_saved_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
+                ("runner_saved_usd", models.DecimalField(decimal_places=12, max_digits=40, null=True)),
                 ("cost_usd", models.DecimalField(decimal_places=30, max_digits=70, null=True)),
                 ("credits", models.DecimalField(decimal_places=30, max_digits=70, null=True)),
                 ("refunded_credits", models.DecimalField(decimal_places=9, max_digits=40, null=True)),
@@ -1418,6 +1419,14 @@ class Migration(migrations.Migration):
                 condition=models.Q(("ended_at__isnull", False)),
                 fields=["engine", "ended_at"],
                 name="attempts_of_engine",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="taskattempt",
+            index=models.Index(
+                condition=models.Q(("error", "provider_timeout")),
+                fields=["engine", "ended_at"],
+                name="timeouts_of_engine",
             ),
         ),
     ]
