@@ -8,8 +8,8 @@ from billing.reports import timestamp
 SENTENCES = {
     Event.BALANCE_LOW: "The balance is {balance} credits, at or below the alert level of {threshold}.",
     Event.BALANCE_BLOCKED: "Calls are being refused for lack of credits: the balance is {balance}. Add credits.",
-    Event.BUDGET_NEAR: "The budget of {whose} has used {spent} of its {credits} credits a {period}.",
-    Event.BUDGET_REACHED: "The budget of {whose} is reached, with {spent} of its {credits} credits a {period} used.",
+    Event.BUDGET_NEAR: "The budget of {credits} credits a {period} for {whose} is nearly used: {spent} spent.",
+    Event.BUDGET_REACHED: "The budget of {credits} credits a {period} for {whose} is reached: {spent} spent.",
     Event.CREDITS_EXPIRING: "{credits} unused credits expire on {expiry}.",
     Event.JOB_SETTLED: "Job {job_id} ended as {status} and was charged {credits} credits.",
     Event.JOB_ABANDONED: "Job {job_id} was given up with no ending seen, and charged its floor of {credits} credits.",

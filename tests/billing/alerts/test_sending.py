@@ -224,7 +224,9 @@ def test_an_email_arrives_with_users_text_kept_as_text(acme, mailbox):
     [message] = mailbox.messages
     assert (message["to"], message["bcc"]) == ("ann@example.com", None)
     assert message["subject"] == "Acme <b> Bcc: eve@example.com: Budget nearly used"
-    assert "The budget of user {é} & co has used 9 of its 10 credits a day." in message.get_content()
+    assert (
+        "The budget of 10 credits a day for user {é} & co is nearly used: 9 spent." in message.get_content()
+    )
     assert "/t/acme/alerts" in message.get_content()
 
 
