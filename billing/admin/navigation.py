@@ -11,6 +11,7 @@ ADMIN_LINKS = [
     Link("Money", "Allowances", "admin:allowances", "clock"),
     Link("Money", "Outage refunds", "admin:outages", "warning"),
     Link("Money", "Close", "admin:close", "document"),
+    Link("Money", "Reconciliation", "admin:reconciliations", "check"),
     # Section "Money"
     Link("Work", "Jobs", "admin:jobs", "list"),
     Link("Work", "Reservations", "admin:reservations", "clock"),

@@ -8,6 +8,7 @@ from billing.admin import (  # noqa: F401 (a module registers its tables as it i
     overrides,
     prices,
     rates,
+    reconciliations,
     refunds,
     tenants,
     upstreams,

@@ -24,6 +24,11 @@ def cost_of(items: list[Item]) -> Decimal:
     return round_usd(total_usd([item for item in items if not item.floor])) if items else ZERO
 
 
+def correcting_amount(floor_credits: Decimal, true_credits: Decimal, refunded: Decimal) -> Decimal:
+    """What was refunded stays refunded: the tenant owes only the part of the true charge that exceeds it."""
+    return (floor_credits - refunded) - max(true_credits - refunded, ZERO)
+
+
 def charge_for(outcome: Outcome, estimate_usd: Decimal) -> Charge:
     """A zero charge needs proof that nothing was billed. Doubt pays the floor."""
     if outcome.cost is not None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from billing.book import funds, limits
-from billing.book.charges import Charge, charge_for
+from billing.book.charges import Charge, charge_for, correcting_amount
 from billing.book.operations import Admit, Own, Reap, Reserve, Restore, Settle, Submit
 from billing.book.refusals import Reason, Refused, meter_unavailable, reused_key, unpriced
 from billing.book.state import Account, Books, Reservation
@@ -147,9 +147,8 @@ def _settle_again(op: Settle, account: Account, books: Books) -> Row:
 
     row = replace(first, kind=Kind.CORRECTION, supersedes=first.seq, price_stamp=None, extra={})
     _price(row, op, charge, first.credits_per_usd)
-    # What was refunded stays refunded: the tenant owes only the part of the true charge that exceeds it.
     refunded = sum((row.amount for row in rows if row.kind is Kind.REFUND), ZERO)
-    row.amount = (first.credits - refunded) - max(row.credits - refunded, ZERO)
+    row.amount = correcting_amount(first.credits, row.credits, refunded)
     books.after_repricing(account)
     return books.post(account, row)
 

@@ -72,12 +72,12 @@ def snippet(text: str, wrap: bool = False) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/pager.html", takes_context=True)
-def pager(context: template.RequestContext, page: Page) -> dict[str, Any]:
+def pager(context: template.RequestContext, page: Page, parameter: str = "page") -> dict[str, Any]:
     """For a page of Django's Paginator, chosen by `?page=`."""
     return {
         "position": f"{page.start_index():,}–{page.end_index():,} of {page.paginator.count:,}",
-        "previous_url": page.has_previous() and querystring(context, page=page.number - 1),
-        "next_url": page.has_next() and querystring(context, page=page.number + 1),
+        "previous_url": page.has_previous() and querystring(context, **{parameter: page.number - 1}),
+        "next_url": page.has_next() and querystring(context, **{parameter: page.number + 1}),
     }
 
 

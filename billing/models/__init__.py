@@ -12,6 +12,7 @@ from billing.models.operations import CatalogVersion, Heartbeat, ParkedOperation
 from billing.models.outages import OutageRefund
 from billing.models.ownership import OwnedId
 from billing.models.rates import Rate
+from billing.models.reconciliations import Reconciliation, Repair
 from billing.models.rollups import Rollup, RollupMark
 from billing.models.signin import Attempt, Invitation, OperatorLink, UnprovenAddress
 
@@ -41,6 +42,8 @@ __all__ = [
     "ParkedOperation",
     "Period",
     "Rate",
+    "Reconciliation",
+    "Repair",
     "RequestWindow",
     "Reservation",
     "Rollup",

@@ -1,4 +1,3 @@
-import getpass
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from django.db.models import Count, Q
 from django.utils import timezone
 
 from billing.ledger import store
+from billing.management.terminal import actor
 from billing.models import AuditEvent, Reservation
 from billing.services.prices import override_price
 from providers.prices import PriceHistory, PriceList, listing, litellm, snapshots
@@ -173,7 +173,3 @@ def parse_time(text: str) -> datetime:
 
 def confirmed() -> bool:
     return not sys.stdin.isatty() or input("\nPut it in force? [y/N] ").strip().lower() in ("y", "yes")
-
-
-def actor() -> str:
-    return f"cli:{getpass.getuser()}"

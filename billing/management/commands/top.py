@@ -9,6 +9,7 @@ from django.core.management import CommandError
 
 from billing import reports
 from billing.management.reporting import ReportCommand
+from billing.management.terminal import printable, table
 from billing.money import ZERO, plain
 from billing.reports.fold import TOKENS
 from billing.reports.totals import PERCENTILES
@@ -83,10 +84,7 @@ class Command(ReportCommand):
             )
 
     def _table(self, *lines: list[str]) -> None:
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        self.stdout.write("")
-        for first, *rest in lines:
-            self.stdout.write("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
+        self.stdout.write("\n".join(table(*lines)))
 
 
 def _period(filters: reports.Filters) -> str:
@@ -98,8 +96,7 @@ def _period(filters: reports.Filters) -> str:
 
 def _name(group: reports.Group) -> str:
     name = group.key[0] if group.label == group.key[0] else f"{group.key[0]} ({group.label})"
-    # Tenants choose these names, and a terminal obeys control characters.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name) or "(none)"
+    return printable(name) or "(none)"
 
 
 def _figures(totals: reports.Totals) -> list[str]:
