@@ -124,6 +124,28 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Reconciliation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("upstream", models.TextField()),
+                ("file_name", models.TextField()),
+                ("comparison", models.JSONField(null=True)),
+                ("differences", models.JSONField(default=list)),
+                ("prices", models.TextField()),
+                ("actor", models.TextField()),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("booked_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="RollupMark",
             fields=[
                 (
@@ -858,6 +880,51 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-effective_at", "-id"],
             },
+        ),
+        migrations.CreateModel(
+            name="Repair",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("req_id", models.TextField()),
+                ("model", models.TextField()),
+                ("started_at", models.DateTimeField()),
+                ("ground", models.TextField()),
+                ("cost_usd", models.DecimalField(decimal_places=12, max_digits=40)),
+                ("floor_credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("credits", models.DecimalField(decimal_places=9, max_digits=40)),
+                ("amount", models.DecimalField(decimal_places=9, max_digits=40)),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[("offered", "Offered"), ("booked", "Booked"), ("overtaken", "Overtaken")],
+                        default="offered",
+                    ),
+                ),
+                ("operation", models.BinaryField()),
+                (
+                    "reconciliation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="repairs",
+                        to="billing.reconciliation",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="RequestWindow",
