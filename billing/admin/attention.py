@@ -49,6 +49,15 @@ def _stuck(found: reports.Attention) -> Iterator[Concern]:
         yield Concern("warn", counted(found.spooled_operations, "spooled operation"), text, "")
 
 
+def _paused_engines(found: reports.Attention) -> Iterator[Concern]:
+    for paused in found.paused_engines:
+        tone, how = ("bad", "paused itself") if paused["reason"] else ("warn", "is paused")
+        text = f"{paused['reason']} Its calls wait until you resume it.".strip()
+        yield Concern(
+            tone, f"The engine {paused['engine']} {how}", text, url("admin:engines-detail", paused["engine"])
+        )
+
+
 def _recent(found: reports.Attention) -> Iterator[Concern]:
     page, recently = url("admin:attention"), f"in {found.recent_days} days"
     for fault in found.upstream_faults:
@@ -80,6 +89,7 @@ def _recent(found: reports.Attention) -> Iterator[Concern]:
 
 SOURCES: list[Callable[[reports.Attention], Iterable[Concern]]] = [
     _stuck,
+    _paused_engines,
     _recent,
 ]
 

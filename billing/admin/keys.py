@@ -25,7 +25,9 @@ KINDS = {
 
 
 class KeyForm(forms.Form):
-    kind = forms.ChoiceField(choices=KINDS.items(), widget=forms.RadioSelect)
+    kind = forms.ChoiceField(
+        choices=[kind for kind in KINDS.items() if kind[0] != Scope.RUNNER], widget=forms.RadioSelect
+    )
     name = text_field("Name", "Billing backend", max_length=200, help_text="Where it will be used.")
     tenant = TenantField("Only for a meter key", "")
     expires_at = moment_field("Expires", "Leave it empty for never.")
@@ -108,4 +110,5 @@ class Keys(Table):
         if issued := attempt(form, lambda: form.issue(request.actor)):
             # No redirect: the secret would have to be stored to survive one.
             return render(request, "admin/key_secret.html", {"key": issued[0], "secret": issued[1]})
-        return form_page(request, form, "New key", "Its secret is shown once.", "Make the key", self.back())
+        summary = "Its secret is shown once. Make a runner’s key under Runners."
+        return form_page(request, form, "New key", summary, "Make the key", self.back())

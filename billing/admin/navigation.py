@@ -14,6 +14,8 @@ ADMIN_LINKS = [
     Link("Money", "Reconciliation", "admin:reconciliations", "check"),
     # Section "Money"
     Link("Work", "Jobs", "admin:jobs", "list"),
+    Link("Work", "Engines", "admin:engines", "queue"),
+    Link("Work", "Runners", "admin:runners", "server"),
     Link("Work", "Reservations", "admin:reservations", "clock"),
     Link("Work", "Parked", "admin:parked", "blocked"),
     # Section "Work"

@@ -10,8 +10,8 @@ from billing import reports
 from billing.admin.cells import url
 from billing.admin.site import OperatorRequest
 
-GROUPINGS = ("tenant", "model", "provider", "upstream", "status")
-FILTERS = ("since", "until", "model", "provider", "upstream", "status", "basis", "unpriced")
+GROUPINGS = ("tenant", "model", "provider", "upstream", "status", "venue")
+FILTERS = ("since", "until", "model", "provider", "upstream", "status", "venue", "basis", "unpriced")
 GROUPS_SHOWN = 50
 
 

@@ -15,7 +15,7 @@ from billing.api.paging import PageQuery
 from billing.api.reservations import Labels
 from billing.api.schema import documented, page_of
 from billing.api.views import TenantView, shown
-from billing.engines import attempts, queue
+from billing.engines import queue
 from billing.gateway.intake import read_caller
 from billing.models import Task, TaskAttempt
 from billing.money import ZERO
@@ -111,12 +111,7 @@ def whole(task: Task, status: int = 200) -> HttpResponse:
         "credits": sum((attempt.credits or ZERO for attempt in history), ZERO),
         "history": [shown(AttemptSerializer, attempt) for attempt in history],
     }
-    refused = task.state == Task.State.FAILED and task.error == attempts.PROVIDER_ERROR
-    contents = {
-        "input": task.input,
-        "output": task.output if task.state == Task.State.SUCCEEDED else None,
-        "error_body": task.output if refused else None,
-    }
+    contents = {"input": task.input, **queue.replies_of(task)}
     return HttpResponse(wire.with_texts(known, contents), "application/json", status=status)
 
 

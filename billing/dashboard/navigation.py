@@ -13,6 +13,7 @@ TENANT_LINKS = [
     Link("", "Overview", "dashboard:overview", "overview"),
     Link("", "Activity", "dashboard:activity", "activity"),
     Link("", "Open holds", "dashboard:holds", "clock"),
+    Link("", "Queued calls", "dashboard:tasks", "queue"),
     Link("Billing", "Credits", "dashboard:credits", "coins"),
     Link("Billing", "Statements", "dashboard:statements", "document"),
     Link("Billing", "Budgets", "dashboard:budgets", "gauge", owners_only=True),

@@ -15,6 +15,7 @@ from billing.dashboard.pages import (
     prices,
     record,
     statements,
+    tasks,
 )
 
 tenant_patterns = [
@@ -23,6 +24,11 @@ tenant_patterns = [
     path("activity/export", activity.export, name="export"),
     path("records/<str:req_id>", record.record, name="record"),
     path("holds", credits.holds, name="holds"),
+    path("tasks", tasks.tasks, name="tasks"),
+    path("tasks/new", tasks.new_task, name="new-task"),
+    path("tasks/<slug:task_id>", tasks.task, name="task"),
+    path("tasks/<slug:task_id>/download", tasks.download, name="task-download"),
+    path("tasks/<slug:task_id>/cancel", tasks.cancel_task, name="cancel-task"),
     path("credits", credits.credits, name="credits"),
     path("statements", statements.months_listed, name="statements"),
     path("statements/<slug:month>", statements.statement, name="statement"),

@@ -79,6 +79,14 @@ def retire_engine(engine: Engine, *, actor: str) -> Engine:
     return engine
 
 
+def arithmetic(engine: Engine) -> str:
+    """How long a call can take."""
+    return (
+        f"{engine.attempts} attempt{'s' * (engine.attempts > 1)} × {engine.timeout_seconds:.10g} s + "
+        f"{_backoff_seconds(engine):.10g} s of back-off = {_longest_seconds(engine):.10g} s"
+    )
+
+
 def _lift_pause(engine: Engine) -> None:
     engine.paused_at, engine.pause_reason, engine.resumed_at = None, "", leases.now()
     engine.save()
@@ -102,12 +110,17 @@ def _check(engine: Engine) -> None:
             "endpoint", f"{upstream.provider} does not serve this. Use one of: {', '.join(served)}."
         )
 
-    backoff = sum(engine.backoff_after(attempt) for attempt in range(1, engine.attempts))
-    needed = round(engine.attempts * engine.timeout_seconds + backoff, 6)
-    if needed > engine.deadline_seconds:
+    if _longest_seconds(engine) > engine.deadline_seconds:
         raise invalid(
             "deadline_seconds",
-            f"{engine.attempts} attempt{'s' * (engine.attempts > 1)} × {engine.timeout_seconds:.10g} s + "
-            f"{backoff:.10g} s of back-off = {needed:.10g} s, which exceeds the deadline of "
-            f"{engine.deadline_seconds:.10g} s. Raise the deadline, or lower the attempts or the timeout.",
+            f"{arithmetic(engine)}, which exceeds the deadline of {engine.deadline_seconds:.10g} s. "
+            "Raise the deadline, or lower the attempts or the timeout.",
         )
+
+
+def _backoff_seconds(engine: Engine) -> float:
+    return sum(engine.backoff_after(attempt) for attempt in range(1, engine.attempts))
+
+
+def _longest_seconds(engine: Engine) -> float:
+    return round(engine.attempts * engine.timeout_seconds + _backoff_seconds(engine), 6)

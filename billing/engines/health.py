@@ -69,13 +69,9 @@ def pause_if_failing(engine_id: int) -> None:
         fitting.pause_engine(engine, actor="system", reason=reason)
 
 
-def open_calls() -> dict[int, dict[str, int]]:
-    """By engine: how many calls are `queued` and how many `running`."""
-    counts: dict[int, dict[str, int]] = {}
-    for state in (Task.State.QUEUED.value, Task.State.RUNNING.value):
-        for engine_id, count in Task.objects.filter(state=state).values_list("engine").annotate(Count("pk")):
-            counts.setdefault(engine_id, {})[state] = count
-    return counts
+def open_calls(engine: Engine) -> dict[str, int]:
+    states = (Task.State.QUEUED.value, Task.State.RUNNING.value)
+    return {state: Task.objects.filter(engine=engine, state=state).count() for state in states}
 
 
 def status() -> dict[str, Any]:

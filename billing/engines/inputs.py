@@ -32,7 +32,7 @@ SHAPES = {
 }
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
 
 def endpoints_of(provider: str) -> list[str]:
@@ -51,7 +51,7 @@ def call_for(task: Task, engine: Engine, known: Catalog, venue: str = Venue.CLOU
     # Only the engine's timeout cuts a call short.
     target = replace(target, timeout_seconds=engine.timeout_seconds + 1)
     try:
-        asked = _decode(task.input or "{}")
+        asked = decode(task.input or "{}")
         route = _route(engine, target, asked)
         body = encode(_fitted(asked, engine, route, target.provider))
         request = Request("POST", route.path.replace("{model}", engine.model), "", HEADERS, body)

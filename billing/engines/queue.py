@@ -15,7 +15,7 @@ from billing import ids, leases
 from billing.book import Caller, Reason, Refused, limits
 from billing.book.refusals import reused_key
 from billing.catalog import Catalog
-from billing.engines import inputs
+from billing.engines import attempts, inputs
 from billing.models import Engine, Task, TaskAttempt, Venue
 from billing.money import ZERO
 from billing.text import clean
@@ -107,6 +107,15 @@ def engines_for(known: Catalog, tenant_id: int, key_id: str = "") -> list[Engine
                 continue
             allowed.append(engine)
     return allowed
+
+
+def replies_of(task: Task) -> dict[str, str | None]:
+    """The reply that ended it, as JSON, under the name that it has."""
+    refused = task.state == Task.State.FAILED and task.error == attempts.PROVIDER_ERROR
+    return {
+        "output": task.output if task.state == Task.State.SUCCEEDED else None,
+        "error_body": task.output if refused else None,
+    }
 
 
 def why_it_waits(task: Task) -> dict[str, str] | None:

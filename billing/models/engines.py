@@ -212,3 +212,6 @@ class Runner(models.Model):
     engines = models.ManyToManyField(Engine, related_name="runners")
     after_tenant_id = models.BigIntegerField(default=0)  # whose turn came last
     seen_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.key.name

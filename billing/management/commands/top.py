@@ -68,6 +68,10 @@ class Command(ReportCommand):
             notes.append(f"Charged at the floor: {total.floors:,}, for {plain(total.floor_credits)} credits.")
         if total.exempt_cost_usd:
             notes.append(f"{_usd(total.exempt_cost_usd)} of the cost is the operator's own spend.")
+        if total.runner_saved_usd:
+            notes.append(
+                f"Runners did work that providers would have billed at {_usd(total.runner_saved_usd)}."
+            )
         if report.by == ("tag",):
             notes.append("A request counts under each of its tags, and once in the total.")
         if report.omitted:
