@@ -45,12 +45,12 @@ class AuditLog(Table):
         "Each change to a tenant, key, price or rate is recorded here.",
     )
     list_display = [
-        Column("Time", "at", formats.moment, "nowrap"),
+        Column("Time", "at", formats.moment, "when"),
         Column("Action", "action"),
-        Column("Subject", "subject", css="clip"),
-        Column("By", "actor", css="clip wide-only"),
-        Column("Tenant", "tenant", tenant_link, "clip wide-only"),
-        Column("Changes", in_brief, css="clip muted wide-only"),
+        Column("Subject", "subject", css="clip short wide-only"),
+        Column("By", "actor", css="clip short wide-only"),
+        Column("Tenant", "tenant", tenant_link, "clip short wide-only"),
+        Column("Changes", in_brief, css="clip long muted roomy-only"),
     ]
     facts = [
         *list_display[:2],

@@ -113,7 +113,9 @@ class PriceForm(SectionedForm):
 def price_list(request: OperatorRequest) -> HttpResponse:
     prices, search = in_force(), clean(request.GET.get("q", ""))
     provider = provider if (provider := request.GET.get("provider", "")) in ADAPTERS else ""
-    page = Paginator(table.models(prices, search, provider), 50).get_page(request.GET.get("page"))
+    mine = {"", *(target.provider for target in catalog.fresh().pricing.upstreams.values())}
+    found = sorted(table.models(prices, search, provider), key=lambda name: name[0] not in mine)
+    page = Paginator(found, 50).get_page(request.GET.get("page"))
     lines = []
     for listed in filter(None, (table.model_prices(prices, *name) for name in page)):
         units = {price.name: price for price in listed.prices}

@@ -33,7 +33,7 @@ from billing.services import rates as service
 
 class RateForm(forms.Form):
     credits_per_usd = number_field(
-        "Credits per US dollar", "130", help_text="For each dollar of provider cost."
+        "Credits per US dollar", "130", help_text="Of provider cost."
     )
     tenant = TenantField("Every tenant", "")
     provider = provider_field("Every provider", required=False)
@@ -79,8 +79,11 @@ def retune(request: OperatorRequest) -> HttpResponse:
         return done(request, message, url("admin:rates"))
     rehearsal = reports.rehearse(draft)
     rates, at = catalog.fresh().access.rates, starts or timezone.now()
+    alike = Rate.objects.filter(tenant=draft.tenant, provider=draft.provider, model=draft.model)
     context = {
         "form": form,
+        "successor": alike.filter(effective_at__gt=at).last(),
+        "credit_usd": LIST_PRICE_USD,
         "draft": draft,
         "scope": scope(draft),
         "starts": starts,
@@ -104,7 +107,7 @@ class Rates(Table):
     list_display = [
         Column("Applies to", scope, css="clip"),
         STATE,
-        Column("Credits per dollar", "credits_per_usd", formats.exact, "num"),
+        Column("Rate", "credits_per_usd", formats.exact, "num"),
         Column("Markup", lambda rate: markup(rate.credits_per_usd), formats.percent, "num soft wide-only"),
         Column("From", "effective_at", formats.moment, "num soft wide-only"),
         Column("Set by", "actor", css="clip soft wide-only"),

@@ -185,6 +185,7 @@ class Tenants(Table):
         events = AuditEvent.objects.filter(tenant=row)[:LISTED]
         return {
             "tenant": row,
+            "listed": LISTED,
             "standing": standing(row),
             "balance": balance,
             "runway": reports.runway(row, balance.available),

@@ -36,6 +36,7 @@ def test_a_scheduled_rate_waits_and_is_canceled_even_after_a_double_click(operat
 
     assert states() == [(150, "scheduled"), (150, "superseded")]
     assert reserve(acme).credits_per_usd == 100
+    assert "a rate of 150</a> is scheduled" in operator.get(RETUNE, {"credits_per_usd": "120"}).text
     page = operator.post(f"/admin/rates/{Rate.objects.first().pk}/do/cancel", follow=True)
     assert "is canceled" in page.text and states() == []
 
