@@ -74,6 +74,7 @@ def operator_figures() -> dict[str, Callable[[], object]]:
     month = reports.Filters.last_days(30)
     return {
         "margins": lambda: reports.margins(month),
+        "margins by tenant": lambda: reports.tenant_margins(month),
         "what needs attention": reports.attention,
         "everyone's usage by model": lambda: reports.usage(None, month),
         "a rate's rehearsal": lambda: reports.rehearse(Rate(credits_per_usd=Decimal(150))),

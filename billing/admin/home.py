@@ -18,14 +18,15 @@ TENANTS_A_PAGE = 10
 UNPRICED_SHOWN = 3
 
 
-def home(request: OperatorRequest) -> HttpResponse:
+def _period(request: OperatorRequest) -> tuple[str, reports.Filters]:
     days = days if (days := request.GET.get("days", "")) in PERIODS_DAYS else "30"
-    filters = reports.Filters.last_days(int(days))
+    return days, reports.Filters.last_days(int(days))
+
+
+def home(request: OperatorRequest) -> HttpResponse:
+    days, filters = _period(request)
     margins, found = reports.margins(filters), reports.attention()
-    own, steps = own_slugs(), [] if margins.total.requests else first_run.steps()
-    tenants, by_margin = margins.by_tenant, request.GET.get("order") == "margin"
-    if by_margin:
-        tenants = sorted(tenants, key=lambda tenant: (tenant.key in own, tenant.margin_usd or ZERO))
+    steps = [] if margins.total.requests else first_run.steps()
     context = {
         "days": days,
         "periods": PERIODS_DAYS,
@@ -35,14 +36,31 @@ def home(request: OperatorRequest) -> HttpResponse:
         "margins": margins,
         "total": margins.total,
         "chart": _chart(filters, margins.by_day),
-        "own": own,
-        "by_margin": by_margin,
-        "page": Paginator(tenants, TENANTS_A_PAGE).get_page(request.GET.get("page")),
         "concerns": attention.concerns(found),
         "unpriced": attention.unpriced(found.unpriced_models[:UNPRICED_SHOWN]),
         "more_unpriced": len(found.unpriced_models[UNPRICED_SHOWN:]),
     }
     return render(request, "admin/home.html", context)
+
+
+def by_tenant(request: OperatorRequest) -> HttpResponse:
+    """A page of its own, whose table the home page fetches and turns in place."""
+    days, filters = _period(request)
+    tenants, own = reports.tenant_margins(filters), own_slugs()
+    if by_margin := request.GET.get("order") == "margin":
+        tenants.sort(key=lambda tenant: (tenant.key in own, tenant.margin_usd or ZERO))
+    page = Paginator(tenants, TENANTS_A_PAGE).get_page(request.GET.get("page"))
+    query = {"days": days, "order": "margin" if by_margin else ""}
+    context = {
+        "days": days,
+        "own": own,
+        "by_margin": by_margin,
+        "page": page,
+        "position": f"{page.start_index():,}–{page.end_index():,} of {len(tenants):,}",
+        "previous_url": page.has_previous() and url("admin:margins", **query, page=page.number - 1),
+        "next_url": page.has_next() and url("admin:margins", **query, page=page.number + 1),
+    }
+    return render(request, "admin/margins.html", context)
 
 
 def _chart(filters: reports.Filters, by_day: list[reports.Margin]) -> Chart:

@@ -32,9 +32,7 @@ from billing.services import rates as service
 
 
 class RateForm(forms.Form):
-    credits_per_usd = number_field(
-        "Credits per US dollar", "130", help_text="Of provider cost."
-    )
+    credits_per_usd = number_field("Credits per US dollar", "130", help_text="Of provider cost.")
     tenant = TenantField("Every tenant", "")
     provider = provider_field("Every provider", required=False)
     model = text_field("Model", "Every model", required=False, max_length=200)

@@ -24,6 +24,7 @@ app_name = "admin"
 urlpatterns = [
     page("", home.home, "index"),
     page("attention", attention.attention, "attention"),
+    page("margins", home.by_tenant, "margins"),
     page("usage", usage.usage, "usage"),
     page("prices/", prices.price_list, "prices"),
     page("prices/model", prices.price, "price"),

@@ -25,10 +25,11 @@ class UsageForm(reports.FilterForm):
 
 
 def usage(request: OperatorRequest) -> HttpResponse:
-    form = UsageForm(request.GET)
+    form = UsageForm(request.GET or {"since": str(reports.Filters.last_days(30).days()[0])})
     by = by if (by := request.GET.get("by", "")) in GROUPINGS else "tenant"
-    query = {name: request.GET.get(name) for name in FILTERS}
-    context: dict[str, Any] = {"form": form, "by": by, "groupings": GROUPINGS, "access": {"sees_cost": True}}
+    query = {name: form.data.get(name) for name in FILTERS}
+    views = {name: url("admin:usage", **query, by=name) for name in GROUPINGS}
+    context: dict[str, Any] = {"form": form, "by": by, "views": views, "access": {"sees_cost": True}}
 
     def rows_url(value: str) -> str:
         if by == "tenant":
@@ -36,7 +37,11 @@ def usage(request: OperatorRequest) -> HttpResponse:
         return value and url("admin:usage", **query | {by: value})
 
     if form.is_valid():
-        report = reports.usage(None, form.filters, by, limit=GROUPS_SHOWN)
-        groups = [(group, rows_url(group.key[0])) for group in report.groups]
-        context |= {"total": report.total, "omitted": report.omitted, "groups": groups}
+        # A limit costs a second pass, which pays only where the groups are many.
+        report = reports.usage(None, form.filters, by, limit=GROUPS_SHOWN if by == "tenant" else None)
+        context |= {
+            "total": report.total,
+            "omitted": report.omitted + len(report.groups[GROUPS_SHOWN:]),
+            "groups": [(group, rows_url(group.key[0])) for group in report.groups[:GROUPS_SHOWN]],
+        }
     return render(request, "admin/usage.html", context)

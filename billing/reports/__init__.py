@@ -13,7 +13,7 @@ outages   floors that could be refunded
 
 from billing.reports.attention import Attention, attention
 from billing.reports.filters import FilterForm, Filters
-from billing.reports.margins import Margin, Margins, margins
+from billing.reports.margins import Margin, Margins, margins, tenant_margins
 from billing.reports.pages import Page, ledger_page
 from billing.reports.rehearsal import Rehearsal, Replay, rehearse
 from billing.reports.rows import row_json, timestamp
@@ -46,6 +46,7 @@ __all__ = [
     "rehearse",
     "row_json",
     "runway",
+    "tenant_margins",
     "timestamp",
     "usage",
 ]

@@ -154,7 +154,10 @@ def _tenants_near_zero() -> Listing:
     for tenant_id, slug, name, available in accounts.values_list(
         "tenant_id", "tenant__slug", "tenant__name", F("balance") - F("held")
     ):
-        days = days_left(available, daily(*charges[tenant_id])) if tenant_id in charges else None
+        charged = charges.get(tenant_id)
+        if available >= max(NEAR_ZERO_DAYS * charged.credits if charged else ZERO, ZERO):
+            continue  # as for most: even the whole week's charges in one day would leave it enough
+        days = days_left(available, daily(*charged)) if charged else None
         if available < 0 or (days is not None and days < NEAR_ZERO_DAYS):
             near.append({"tenant": slug, "name": name, "available": available, "days_left": days or ZERO})
     return sorted(near, key=lambda tenant: (tenant["days_left"], tenant["available"]))[:MAX_LISTED]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -79,7 +80,6 @@ _REASONS = [reason.value for reason in Unpriced]
 class Margins(Figures):
     total: Margin
     by_day: list[Margin]
-    by_tenant: list[Margin]  # those charged most come first
     valuation: str = VALUATION
 
 
@@ -89,17 +89,21 @@ def margins(filters: Filters) -> Margins:
     days = defaultdict(list)
     for (day, price), amounts in sums(Question(None, filters, ["day", price_of_tenant], MEASURES)).items():
         days[day].append((Decimal(price or LIST_PRICE_USD), amounts))
-    parts = {
-        tenant_id: (prices[tenant_id], amounts)
-        for (tenant_id,), amounts in sums(Question(None, filters, ["tenant_id"], MEASURES)).items()
-    }
-    names = Tenant.objects.values_list("id", "slug", "name")
-    tenants = [Margin.of(slug, name, [parts[pk]]) for pk, slug, name in names if pk in parts]
     return Margins(
-        total=Margin.of("", "Total", parts.values()),
+        total=Margin.of("", "Total", chain(*days.values())),
         by_day=[Margin.of(day, day, days[day]) for day in sorted(days)],
-        by_tenant=sorted(tenants, key=lambda margin: -margin.credits),
     )
+
+
+def tenant_margins(filters: Filters) -> list[Margin]:
+    """Those charged most come first."""
+    prices, found = credit_prices(), sums(Question(None, filters, ["tenant_id"], MEASURES))
+    tenants = [
+        Margin.of(slug, name, [(prices[pk], found[pk,])])
+        for pk, slug, name in Tenant.objects.values_list("id", "slug", "name")
+        if (pk,) in found
+    ]
+    return sorted(tenants, key=lambda margin: -margin.credits)
 
 
 def credit_prices() -> dict[int, Decimal]:

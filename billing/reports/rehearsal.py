@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 from decimal import Decimal
+from functools import cache, partial
 from typing import Any
 
 from django.utils import timezone
@@ -18,8 +19,10 @@ from billing.reports.sums import Question, sums
 
 REPLAYED_DAYS = 30
 _PROPOSED = Decimal(-1)  # no real rate is negative, so this tells where the proposed one would win
+_CHARGES = ("credits", "exempt_credits")
 
-Parts = list[tuple[Decimal, dict[str, Any]]]
+Amounts = dict[str, Any]
+Parts = list[tuple[Decimal, Amounts]]
 
 
 class Replay(Figures):
@@ -51,28 +54,47 @@ def rehearse(proposed: Rate) -> Rehearsal:
         at = max(at, proposed.effective_at)
     scope = {"tenant_id": proposed.tenant_id, "provider": proposed.provider, "model": proposed.model}
     stand_in = Rate(pk=2**63, credits_per_usd=_PROPOSED, effective_at=at, **scope)
-    rates, prices = Rates([*Rate.objects.all(), stand_in]), credit_prices()
+    every = [*Rate.objects.all(), stand_in]
+    rates, prices = Rates(every), credit_prices()
 
-    old: dict[int, Parts] = defaultdict(list)
-    new: dict[int, Parts] = defaultdict(list)
-    by = ["tenant_id", "provider", "requested_model", "credits_per_usd"]
+    with_own_rates = {rate.tenant_id for rate in every}
+    in_force = cache(partial(rates.in_force, at=at))
+
+    old: dict[int, Amounts] = {}
+    rises: dict[int, Amounts] = defaultdict(lambda: dict.fromkeys(_CHARGES, ZERO))
+    # Telling requests apart by provider or model multiplies the work, so do it only if some rate does.
+    by = [
+        "tenant_id",
+        "provider" if any(rate.provider for rate in every) else "''::text",
+        "requested_model" if any(rate.model for rate in every) else "''::text",
+        "credits_per_usd",
+    ]
     for (tenant_id, provider, model, rate), amounts in sums(
         Question(proposed.tenant_id, filters, by, MEASURES)
     ).items():
-        old[tenant_id].append((prices[tenant_id], amounts))
-        if rates.in_force(tenant_id, provider, model, at) == _PROPOSED:
-            amounts = amounts | {
-                name: (amounts[name] * proposed.credits_per_usd / rate).quantize(CREDIT)
-                for name in ("credits", "exempt_credits")
-            }
-        new[tenant_id].append((prices[tenant_id], amounts))
+        if in_force(tenant_id if tenant_id in with_own_rates else 0, provider, model) == _PROPOSED:
+            for name in filter(amounts.get, _CHARGES):
+                charged = amounts[name]
+                rises[tenant_id][name] += (charged * proposed.credits_per_usd / rate).quantize(
+                    CREDIT
+                ) - charged
+        if (so_far := old.setdefault(tenant_id, amounts)) is not amounts:
+            for name in filter(amounts.get, amounts):
+                so_far[name] += amounts[name]
+    before = {pk: (prices[pk], amounts) for pk, amounts in old.items()}
+    after = {
+        pk: (prices[pk], amounts | {name: amounts[name] + rise for name, rise in rises[pk].items()})
+        for pk, amounts in old.items()
+    }
 
     charges, replays = recent_charges(proposed.tenant_id, filters), []
-    accounts = Account.objects.filter(tenant_id__in=old).order_by("tenant__slug")
+    accounts = Account.objects.order_by("tenant__slug")
     for tenant_id, slug, name, exempt, balance, held in accounts.values_list(
         "tenant_id", "tenant__slug", "tenant__name", "tenant__operator_exempt", "balance", "held"
     ):
-        replay = _replay(slug, name, old[tenant_id], new[tenant_id])
+        if tenant_id not in old:
+            continue
+        replay = _replay(slug, name, [before[tenant_id]], [after[tenant_id]])
         replay.available = balance - held
         if not exempt and tenant_id in charges:
             since = charges[tenant_id].since
@@ -81,8 +103,7 @@ def rehearse(proposed: Rate) -> Rehearsal:
             replay.runs_out_sooner = replay.available > 0 and replay.new_credits > replay.old_credits
         replays.append(replay)
     replays.sort(key=lambda replay: replay.old_credits - replay.new_credits)
-    everyone = [[part for parts in side.values() for part in parts] for side in (old, new)]
-    return Rehearsal(filters.since, replays, _replay("", "Total", *everyone))
+    return Rehearsal(filters.since, replays, _replay("", "Total", [*before.values()], [*after.values()]))
 
 
 def _replay(slug: str, name: str, old: Parts, new: Parts) -> Replay:

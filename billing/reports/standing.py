@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
+from functools import cache
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -86,10 +87,9 @@ def _days_by_expiry(tenant: Tenant, available: Decimal, credits_per_day: Decimal
 
 def recent_charges(tenant_id: int | None, filters: Filters) -> dict[int, Charged]:
     found = sums(Question(tenant_id, filters, ["tenant_id"], only("credits"), dated=True))
+    start_of = cache(lambda day: midnight(date.fromisoformat(day), filters.time_zone))
     return {
-        tenant: Charged(
-            Decimal(part["credits"]), midnight(date.fromisoformat(part["first_day"]), filters.time_zone)
-        )
+        tenant: Charged(Decimal(part["credits"]), start_of(part["first_day"]))
         for (tenant,), part in found.items()
     }
 

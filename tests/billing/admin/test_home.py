@@ -20,11 +20,12 @@ def test_the_home_page_adds_up_margin_and_keeps_our_own_spend_apart(operator, ac
 
     page = operator.get("/admin/")
 
-    for figure in ("$3.90", "$3.00", "$0.90", "23.1% of charges", "$5.00", "−$0.10"):
+    for figure in ("$3.90", "$3.00", "$0.90", "23.1% of charges", "$5.00"):
         assert figure in page.text
     assert page.context["chart"].columns[-1].values == {"Provider cost": 3, "Margin": Decimal("0.9")}
-    lowest = operator.get("/admin/?order=margin").context["page"]
-    assert [line.key for line in lowest] == ["cheap", "acme", "own"]
+    lowest = operator.get("/admin/margins?order=margin")
+    assert [line.key for line in lowest.context["page"]] == ["cheap", "acme", "own"]
+    assert "−$0.10" in lowest.text
 
 
 def test_a_total_leads_to_a_tenants_rows_with_its_filters(operator, acme):

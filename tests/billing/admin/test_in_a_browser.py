@@ -48,6 +48,9 @@ def test_the_first_run_leads_from_nothing_to_a_call_with_a_margin(page, server, 
     assert Decimal(reply.headers["x-tollbook-credits"]) == Decimal("0.05625")
     page.goto("/admin/")
     expect(page.get_by_text("20.0% of charges")).to_be_visible()
+    follow(page, "Lowest margin")
+    expect(page.get_by_role("link", name="Lowest margin")).to_have_attribute("aria-current", "true")
+    expect(page.get_by_text("20.0% of charges")).to_be_visible()
     follow(page, "Acme")
     expect(page.locator("#balance")).to_have_text("999.94")
 

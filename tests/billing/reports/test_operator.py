@@ -23,9 +23,9 @@ def test_margin_values_credits_at_what_each_tenant_paid_and_leaves_out_our_own_s
     rollups.catch_up()
     call(listed, "1")
 
-    margins = reports.margins(Filters.last_days(30))
+    margins, tenants = reports.margins(Filters.last_days(30)), reports.tenant_margins(Filters.last_days(30))
 
-    assert [(m.key, m.credits, m.revenue_usd, m.margin_usd) for m in margins.by_tenant] == [
+    assert [(m.key, m.credits, m.revenue_usd, m.margin_usd) for m in tenants] == [
         ("discounted", 300, Decimal("2.4"), Decimal("0.4")),
         ("listed", 150, Decimal("1.5"), Decimal("0.5")),
         ("own", 0, 0, 0),
