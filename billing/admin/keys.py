@@ -102,8 +102,9 @@ class Keys(Table):
         return ApiKey.objects.filter(scopes__overlap=list(KINDS)).order_by(live_first, "-created_at")
 
     def detail_context(self, request: OperatorRequest, row: ApiKey) -> dict[str, Any]:
-        editable = row.tenant and not row.revoked_at
-        return {"links": {"Limits": url("dashboard:key", row.tenant.slug, row.pk)} if editable else {}}
+        if not row.tenant or row.revoked_at:
+            return {}
+        return {"links": {"Limits": url("dashboard:key", row.tenant.slug, row.pk)}}
 
     def add_page(self, request: OperatorRequest) -> HttpResponse:
         form = KeyForm(request.POST or None, initial=request.GET.dict())

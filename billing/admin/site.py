@@ -33,9 +33,8 @@ class OperatorSite(AdminSite):
 
     def get_urls(self) -> list[Any]:
         """Each model's pages are under its admin's `slug`."""
-        return [
-            path(f"{table.parent}{table.slug}/", include(table.urls)) for table in self._registry.values()
-        ]  # type: ignore[attr-defined]
+        tables: Any = self._registry.values()
+        return [path(f"{table.parent}{table.slug}/", include(table.urls)) for table in tables]
 
 
 site = OperatorSite()

@@ -1,14 +1,12 @@
 """Rows that apply from a moment on, until a later one takes their place."""
 
-from typing import TypeVar
+from typing import Any
 
-from django.db.models import Case, Exists, Model, OuterRef, Q, QuerySet, Value, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Value, When
 from django.db.models.functions import Greatest, Now
 
-M = TypeVar("M", bound=Model)
 
-
-def with_states(rows: QuerySet[M], *scope: str) -> QuerySet[M]:
+def with_states(rows: QuerySet[Any], *scope: str) -> QuerySet[Any]:
     """Give each a `state`: scheduled, in_force or superseded. Rows compete if they agree on `scope`."""
     starts = OuterRef("effective_at")
     successors = rows.filter(

@@ -31,8 +31,8 @@ def reprice(provider: str, model: str, *, actor: str) -> Repriced:
     filters = reports.Filters(provider=provider, model=model, unpriced=NO_PRICE)
     unpriced = reports.usage(None, filters, "tenant")
     tenants = Tenant.objects.filter(slug__in=[group.key[0] for group in unpriced.groups])
-    corrections = (op for tenant in tenants for op in _corrections(tenant, filters, actor))
-    corrections, corrected = islice(corrections, MAX_CORRECTED), 0
+    every = (op for tenant in tenants for op in _corrections(tenant, filters, actor))
+    corrections, corrected = islice(every, MAX_CORRECTED), 0
     while batch := list(islice(corrections, ROWS_AT_ONCE)):
         corrected += sum(isinstance(result, Row) for result in book.apply(batch))
     if corrected:

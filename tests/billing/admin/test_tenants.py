@@ -1,6 +1,8 @@
 from decimal import Decimal
+from io import StringIO
 
 import pytest
+from django.core.management import call_command
 
 from billing.book import Reason, Refused
 from billing.ledger import store as ledger
@@ -129,3 +131,10 @@ def test_only_a_meter_key_has_a_tenant(operator, acme):
             says in errors(submit(operator, "/admin/keys/add", name="K", kind=kind, tenant=tenant))["tenant"]
         )
     assert not ApiKey.objects.exists()
+
+
+def test_a_key_from_the_command_line_is_in_the_audit_log(operator, settings):
+    settings.LOCAL_DATABASE = False  # or it would migrate first
+    call_command("operator_key", name="Deploys", stdout=StringIO())
+
+    assert "name: Deploys" in operator.get("/admin/audit/?q=cli:").text

@@ -3,7 +3,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser, call_command
 
-from tenants.models import ApiKey, Scope
+from billing.management.terminal import actor
+from billing.services.keys import create_key
+from billing.text import clean
+from tenants.models import Scope
+
+NAME = "Command line"
 
 
 class Command(BaseCommand):
@@ -11,10 +16,12 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--name", default="Command line", help="what the key is for")
+        parser.add_argument("--name", default=NAME, help="what the key is for")
 
     def handle(self, *, name: str, **options: Any) -> None:
         if settings.LOCAL_DATABASE:
             call_command("migrate", verbosity=0)  # this may run before `up`, or beside its first start
-        _, secret = ApiKey.issue(name=name[:200], scopes=[Scope.OPERATOR])
+        _, secret = create_key(
+            None, actor=actor(), by_operator=True, name=clean(name, 200) or NAME, scopes=[Scope.OPERATOR]
+        )
         self.stdout.write(secret)
