@@ -68,7 +68,6 @@ CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'"
 )
-DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES  # a queued call's input is a provider's request
 DATA_UPLOAD_MAX_NUMBER_FILES = 10
 
 ROOT_URLCONF = "tollbook.urls"
@@ -186,6 +185,10 @@ LOGGING = {
     "loggers": {
         **{name: {"level": _log_level} for name in ("tollbook", "billing", "tenants", "providers")},
         "django": {"level": "ERROR"},  # its warnings quote URLs, which can hold a sign-in token
+        **{  # a form that is too large is the sender's fault, and is answered
+            f"django.security.{name}": {"level": "CRITICAL"}
+            for name in ("RequestDataTooBig", "TooManyFieldsSent", "TooManyFilesSent")
+        },
         "_granian": {"level": "WARNING", "handlers": [], "propagate": True},
     },
 }

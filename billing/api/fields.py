@@ -13,6 +13,8 @@ from billing.money import CREDIT, USD
 from billing.services.editing import YEARS, amount_fault
 from tenants.models import Tenant
 
+MAX_ITEMS = 1000
+
 
 @extend_schema_field({"type": "string", "format": "decimal", "example": "12.5"})
 class Credits(serializers.Field):
@@ -92,6 +94,10 @@ class Body(serializers.Serializer):
         if unknown := [name for name in data if name not in known]:
             message = f"There is no such field to set. Use: {', '.join(known)}."
             raise serializers.ValidationError(dict.fromkeys(unknown[:10], message))
+        for name, value in data.items():
+            # Each item is checked, and each fault among them costs kilobytes.
+            if hasattr(known[name], "child") and isinstance(value, list | dict) and len(value) > MAX_ITEMS:
+                raise serializers.ValidationError({name: f"Give at most {MAX_ITEMS:,} items."})
         return super().to_internal_value(
             {
                 name: value

@@ -20,6 +20,7 @@ Choices = Annotated[int, Meta(ge=1, le=1000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 MAX_OBJECTS = 500_000
+MAX_VALUES = 2_000_000
 MAX_LONE_SURROGATES = 1_000
 MAX_FORM_PARTS = 500
 MAX_FORM_FIELD_BYTES = 2**22  # room for a speaker's sample as a data URL
@@ -34,8 +35,7 @@ def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw
 
     Parsers disagree on which of two equal keys counts, and on whether case matters, so both are refused.
     """
-    if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
-        raise BadRequest(f"The body has over {MAX_OBJECTS:,} JSON objects. Split the request.")
+    check_breadth(body)
     try:
         members = read_json(body, _MEMBERS)
     except BadRequest:
@@ -49,6 +49,14 @@ def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw
     if len(compact) != len(body) and compact.count(b":") != body.count(b":"):
         raise BadRequest("The body gives a key twice. Send each key once.")
     return read_json(body, decoder), members
+
+
+def check_breadth(body: bytes) -> None:
+    """A decoded value takes up to sixty times its bytes. Marks inside text count too, as no prompt has so many."""
+    if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
+        raise BadRequest(f"The body has over {MAX_OBJECTS:,} JSON objects. Split the request.")
+    if len(body) > MAX_VALUES and body.count(b",") + body.count(b"[") > MAX_VALUES:
+        raise BadRequest(f"The body has over {MAX_VALUES:,} JSON values. Split the request.")
 
 
 def _without_lone_surrogates(body: bytes) -> bytes:

@@ -92,6 +92,7 @@ def _api(request: Request, fields: dict[str, str]) -> str:
 
 
 def _post(request: Request, fields: dict[str, str], target: Target) -> Plan:
+    bodies.check_breadth(request.body)
     api, posted = _api(request, fields), bodies.read_json(request.body, _TASKS)
     bodies.refuse_repeated_keys(request.body)
     tasks = list(posted.values()) if isinstance(posted, dict) else posted  # its own examples number them

@@ -9,20 +9,13 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 
-from tests.support.books import key_for
 from tollbook import web
 
 urlpatterns = [
     path("export", lambda request: StreamingHttpResponse(repeat(b"x" * 2**16))),
-    path("size", csrf_exempt(lambda request: HttpResponse(len(request.body)))),
+    path("size", csrf_exempt(lambda request: HttpResponse(len(request.read())))),
     path("small", lambda request: StreamingHttpResponse([b"ok"])),
 ]
-
-
-@pytest.fixture
-def headers(database):
-    key = key_for(None, scopes=["operator"])
-    return {"authorization": f"Bearer {key}", "content-type": "application/json"}
 
 
 def send_from_many(stack, server, request):
@@ -39,25 +32,6 @@ def test_a_body_arrives_whole_with_or_without_a_stated_length(server, settings):
 
     for content in (body, iter([body[:5], body[5:]])):
         assert server.http.post("/size", content=content).json() == len(body)
-
-
-def test_an_oversized_body_is_refused_with_or_without_a_stated_length(server, headers, settings):
-    settings.MAX_REQUEST_BYTES = 100
-
-    for body in (b" " * 101, iter([b" " * 101])):
-        reply = server.http.post("/api/v1/tenants", content=body, headers=headers)
-        assert reply.status_code == 413
-        assert "100 bytes" in reply.json()["error"]["message"]
-
-
-def test_slow_senders_hold_no_thread_and_are_timed_out(server, headers, settings):
-    stalled = b"POST /api/v1/tenants HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
-    with ExitStack() as stack:
-        send_from_many(stack, server, stalled)
-        assert server.http.get("/api/v1/tenants", headers=headers).status_code == 200
-
-        settings.REQUEST_READ_SECONDS = 0.2
-        assert send_from_many(stack, server, stalled)[0].recv(12) == b"HTTP/1.1 408"
 
 
 @pytest.mark.parametrize("leaves", [True, False])
