@@ -72,7 +72,7 @@ if (document.querySelector("[data-shown-once]")) history.replaceState(null, "", 
 
 document.querySelector("main [aria-invalid=true]")?.focus();
 const currentLink = document.querySelector(".nav [aria-current]");
-if (currentLink) currentLink.parentElement.scrollLeft = currentLink.offsetLeft - innerWidth / 3;
+currentLink?.parentElement.scrollTo(currentLink.offsetLeft - innerWidth / 3, currentLink.offsetTop - innerHeight / 2);
 
 // A region with data-live refreshes by htmx, but not while it is out of sight or a reader is about to use it.
 on("htmx:beforeRequest", "[data-live]", (region, event) => {
