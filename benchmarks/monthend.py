@@ -57,8 +57,7 @@ def time_statement(tenant: Any, rows: int) -> None:
 
 def time_verify(tenant: Any) -> None:
     from billing import book
-    from billing.book.verify import verify
-    from billing.management.commands.verify import ALL_CHECKS
+    from billing.management.commands.verify import verifier
 
     book.tend(tenant.pk)
     rows, sizes = list[int](), list[float]()
@@ -67,7 +66,8 @@ def time_verify(tenant: Any) -> None:
         rows.append(count)
         sizes.append(psutil.Process().memory_info().rss / 2**20)
 
-    problems, seconds = timed(lambda: verify(tenant.pk, ALL_CHECKS, progress))
+    with verifier(progress) as problems_of:
+        problems, seconds = timed(lambda: problems_of(tenant.pk))
     assert not problems, problems
     figure = f"{sum(rows) / seconds:,.0f} rows/s, {max(sizes) - sizes[2]:.0f} MiB more after two batches"
     report("verify", figure, "50,000 rows/s", sum(rows) / seconds >= 50_000)
@@ -79,7 +79,7 @@ def time_outage(tenant: Any) -> None:
     from billing.reports.outages import Outage
     from billing.services import refunds
 
-    outage = Outage(since=timezone.now() - timedelta(days=1), until=timezone.now(), tenant=tenant)
+    outage = Outage(since=timezone.now() - timedelta(days=32), until=timezone.now(), tenant=tenant)
     order, seconds = timed(
         lambda: refunds.refund_outage(outage, reason="Outage", idempotency_key="1", actor="me")
     )
@@ -110,9 +110,11 @@ def main() -> None:
     options = parser.parse_args()
     rows, tenants = (20_000, 20) if options.quick else (options.rows, options.tenants)
     with scratch() as folder, database_alone(folder):
+        from django.utils import timezone
+
         from benchmarks.seed import seed_tenants
 
-        (large,) = seed_tenants(1, rows, prefix="large", days=0)
+        (large,) = seed_tenants(1, rows, prefix="large", days=timezone.now().day - 1)  # all in this month
         time_statement(large, rows)
         time_verify(large)
         time_outage(large)

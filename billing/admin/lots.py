@@ -8,8 +8,7 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from billing import book
-from billing.admin.cells import TENANT, Column, link, url
+from billing.admin.cells import TENANT, Column, link, two_lines, url
 from billing.admin.credits import MoneyForm
 from billing.admin.forms import (
     Section,
@@ -62,8 +61,7 @@ class Lots(Table):
     list_display = [
         Column("Added", "created_at", formats.day, "nowrap", "created_at"),
         TENANT,
-        Column("Source", _source, css="wide-only"),
-        Column("Reference", "reference", css="clip wide-only"),
+        Column("Source", lambda lot: two_lines(_source(lot), lot.reference), css="clip wide-only"),
         Column("Expires", "expires_at", formats.day, "nowrap wide-only", "expires_at"),
         Column("Paid", "paid_usd", formats.usd, "num wide-only"),
         Column("Credits", "credits", formats.credits, "num wide-only"),
@@ -72,7 +70,8 @@ class Lots(Table):
     facts = [
         TENANT,
         Column("Added", "created_at", formats.moment),
-        *list_display[2:4],
+        Column("Source", _source),
+        Column("Reference", "reference"),
         Column("Paid", "paid_usd", formats.exact_usd),
         Column("Credits", "credits", formats.exact),
         Column("Left", "remaining", formats.exact),
@@ -93,7 +92,7 @@ class Lots(Table):
         return super().changelist_view(request)
 
     def detail_view(self, request: OperatorRequest, pk: str) -> HttpResponse:
-        book.tend(self.find(request, pk).tenant_id)
+        upkeep.refresh(self.find(request, pk).tenant_id)
         return super().detail_view(request, pk)
 
     def detail_context(self, request: OperatorRequest, row: Lot) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from django.contrib import admin
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from billing import book
 from billing.admin.cells import TENANT, Column, url
 from billing.admin.credits import MoneyForm
 from billing.admin.forms import (
@@ -24,6 +23,7 @@ from billing.admin.forms import (
 )
 from billing.admin.site import OperatorRequest, page, site
 from billing.admin.tables import Button, Table
+from billing.book import upkeep
 from billing.book.refunds import reversible, standing
 from billing.dashboard import formats
 from billing.dashboard.tags import badge
@@ -74,7 +74,7 @@ def refund(request: OperatorRequest, slug: str, req_id: str) -> HttpResponse:
 
 def reverse(request: OperatorRequest, slug: str, req_id: str) -> HttpResponse:
     tenant, form = get_object_or_404(Tenant, slug=slug), ReversalForm(request.POST or None)
-    book.tend(tenant.pk)
+    upkeep.refresh(tenant.pk)
     lot = get_object_or_404(tenant.lots, req_id=req_id)
     back = (tenant.name, url("admin:lots-detail", lot.pk))
     if row := attempt(

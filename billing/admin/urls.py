@@ -32,6 +32,6 @@ urlpatterns = [
     *(page(*one) for one in alerts.PAGES),
     page("close", close.close, "close"),
     page("refund/<slug:slug>/<str:req_id>", refunds.refund, "refund"),
-    page("reverse/<slug:slug>/<str:req_id>", refunds.reverse, "reverse"),
+    page("lots/reverse/<slug:slug>/<str:req_id>", refunds.reverse, "reverse"),
     *site.get_urls(),
 ]

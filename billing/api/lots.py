@@ -4,12 +4,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing import book
 from billing.api.fields import Body, Credits, ModelBody, Moment, Usd
 from billing.api.paging import PageQuery
 from billing.api.schema import documented, page_of
 from billing.api.shapes import COST_ONLY
 from billing.api.views import TenantView, shown
+from billing.book import upkeep
 from billing.models import Allowance, Lot, Period
 from billing.services import allowances
 from tenants.models import Scope
@@ -20,7 +20,7 @@ class LotSerializer(ModelBody):
     remaining = Credits()
     expired = Credits()
     paid_usd = Usd(**COST_ONLY)
-    allowance = serializers.IntegerField(source="allowance_id", allow_null=True)  # type: ignore[assignment]
+    allowance = serializers.IntegerField(source="allowance_id", allow_null=True)
 
     class Meta:
         model = Lot
@@ -66,7 +66,7 @@ class Lots(CreditsView):
     def get(self, request: Request, slug: str) -> Response:
         """List lots, newest first, with what is left of each."""
         query = self.query(LotQuery)
-        book.tend(self.tenant.pk)
+        upkeep.refresh(self.tenant.pk)
         lots = self.tenant.lots.filter(remaining__gt=0) if query["unspent"] else self.tenant.lots.all()
         return self.page(lots, self.show, "-seq", query=query)
 
@@ -77,7 +77,7 @@ class OneLot(CreditsView):
     @documented(LotSerializer)
     def get(self, request: Request, slug: str, seq: int) -> Response:
         """Read the lot that a row made."""
-        book.tend(self.tenant.pk)
+        upkeep.refresh(self.tenant.pk)
         return Response(self.show(self.find(self.tenant.lots.all(), seq=seq)))
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce, Now
 
-from billing.book import draws, parking
+from billing.book import draws, parking, store
 from billing.book.operations import Tend
 from billing.models import Account
 
@@ -21,6 +21,13 @@ def tend_due_accounts() -> None:
         parking.apply_around_locks(
             [Tend(tenant_id=pk, req_id="") for pk in due[first : first + TEND_AT_ONCE]]
         )
+
+
+def refresh(tenant_id: int) -> None:
+    """Make a tenant's lots exact for a reader. Its calls wait only if something is due to lapse or renew."""
+    draws.catch_up(tenant_id)
+    if Account.objects.filter(pk=tenant_id, due_at__lte=Now()).exists():
+        store.tend(tenant_id)
 
 
 def catch_up_draws() -> None:

@@ -190,8 +190,10 @@ def verify(
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         account = Account.objects.get(tenant_id=tenant_id)
         running = [check(account) for check in checks]
-        columns = {*lots.COLUMNS, *(name for check in running for name in check.columns)}
-        for rows in ledger.stream(tenant_id, "true", PAGE, list, columns):
+        columns = {name for check in running for name in check.columns}
+        for rows in (
+            ledger.stream(tenant_id, "true", PAGE, list, {*lots.COLUMNS, *columns}) if columns else ()
+        ):
             problems += [problem for check in running for problem in check.see(rows)]
             del problems[MAX_PROBLEMS:]
             progress(len(rows))

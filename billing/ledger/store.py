@@ -94,22 +94,10 @@ def _page(tenant_id: int, condition: str, limit: int, order: str, columns: Itera
     return f"SELECT coalesce(json_agg(page), '[]')::text FROM ({page}) page"
 
 
-def pages(tenant_id: int, where: Q = EVERY_ROW, *, after: int = 0, size: int = 5000) -> Iterator[list[Row]]:
-    """Any number of rows, oldest first, in flat memory."""
-    while page := rows(tenant_id, where & Q(seq__gt=after), limit=size):
-        yield page
-        after = page[-1].seq
-
-
 def record(tenant_id: int, req_id: str) -> list[Row]:
     """All rows of one request, oldest first."""
     query = f"SELECT coalesce(json_agg(e ORDER BY seq), '[]') FROM {table(tenant_id)} e WHERE req_id = %b"
     return _decode_rows(libpq.first_row(query, req_id)[0])
-
-
-def columns(tenant_id: int, names: Sequence[str], where: Q, limit: int) -> list[Any]:
-    """A few columns of many rows, oldest first, as named tuples."""
-    return list(_entries(tenant_id).filter(where).order_by("seq").values_list(*names, named=True)[:limit])
 
 
 def totals(tenant_id: int, where: Q = EVERY_ROW, **aggregates: Any) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def _catch_up(accounts: QuerySet[Any]) -> None:
 
 def _save(months: list[BookedMonth]) -> None:
     names = [
-        field.column
+        str(field.column)
         for field in BookedMonth._meta.concrete_fields
         if field.editable and not field.primary_key
     ]
@@ -261,4 +261,4 @@ class MonthsAgree:
 
 
 def _comparable(sums: BookedMonth | None) -> dict[str, Any] | None:
-    return sums and model_to_dict(sums, exclude=["id"]) | {"lines": lines_of(sums.lines)}
+    return model_to_dict(sums, exclude=["id"]) | {"lines": lines_of(sums.lines)} if sums else None

@@ -65,4 +65,4 @@ def floors(outage: Outage) -> Iterator[tuple[Tenant, dict[str, Decimal]]]:
                 WHERE {fold.every(conditions)} AND net > 0 AND NOT corrected ORDER BY seq"""
         )
         if found:
-            yield tenant, dict(found)  # type: ignore[arg-type]
+            yield tenant, dict(found)

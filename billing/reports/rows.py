@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from billing.ledger.rows import Row
 from billing.money import ZERO, plain
@@ -106,7 +106,9 @@ def row_json(row: Row, sees_cost: bool) -> dict[str, Any]:
 
 
 def timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    # Several times faster than isoformat(), which exports and digests would feel.
+    text = to_builtins(moment.astimezone(UTC))
+    return f"{text[:23]}Z" if moment.microsecond else f"{text[:19]}.000Z"
 
 
 def jsonable(value: Any) -> Any:

@@ -1,14 +1,29 @@
 from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
 from tqdm import tqdm
 
 from billing.book.verify import CHECKS, verify
 from billing.models import Account
 from billing.reports import months, rollups
 
-ALL_CHECKS = [*CHECKS, rollups.RollupsAgree, months.MonthsAgree]
+
+@contextmanager
+def verifier(progress: Callable[[int], object]) -> Iterator[Callable[[int], list[str]]]:
+    """Gives each tenant's problems. The server checks its rollups on a second connection while we check its rows."""
+
+    def problems_of(tenant_id: int) -> list[str]:
+        of_rollups = aside.apply_async(verify, (tenant_id, [rollups.RollupsAgree]))
+        return verify(tenant_id, [*CHECKS, months.MonthsAgree], progress) + of_rollups.get()
+
+    with ThreadPool(1) as aside:  # unlike an executor, it does not make Ctrl-C wait for a long query
+        yield problems_of
+        aside.apply(connections.close_all)
 
 
 class Command(BaseCommand):
@@ -32,13 +47,16 @@ class Command(BaseCommand):
         rows, problems = sum(account.seq for account in accounts), 0
         self.stdout.write(f"Checking {rows:,} rows.")
         self.stdout.flush()
-        with tqdm(total=rows, unit=" rows", leave=False, disable=None) as bar:
+        with (
+            tqdm(total=rows, unit=" rows", leave=False, disable=None) as bar,
+            verifier(bar.update) as problems_of,
+        ):
             for account in accounts:
                 if rebuild_rollups:
                     account.tenant.booked_months.all().delete()
                     rollups.discard(account.tenant_id)
                     rollups.catch_up(account.tenant_id)
-                for problem in verify(account.tenant_id, ALL_CHECKS, bar.update):
+                for problem in problems_of(account.tenant_id):
                     problems += 1
                     self.stdout.write(f"{account.tenant.slug}: {problem}")
         if problems:

@@ -64,8 +64,11 @@ def test_an_allowance_is_made_once_changed_and_stopped(acme, operator):
 
 def test_a_double_click_refunds_once_and_reverses_once(acme, operator):
     bought, charge, _ = january(acme)
-    reverse = f"/admin/reverse/acme/{bought.req_id}"
+    reverse = f"/admin/lots/reverse/acme/{bought.req_id}"
 
+    for client, offered in ((operator, True), (client_as("owner", acme), False)):
+        assert (reverse in client.get(f"/t/acme/records/{bought.req_id}").text) == offered
+        assert ("/admin/refund/" in client.get(f"/t/acme/records/{charge.req_id}").text) == offered
     assert "Refunded 5 credits" in send_twice(
         operator, f"/admin/refund/acme/{charge.req_id}", credits="5", reason="Slow"
     )
