@@ -5,6 +5,7 @@ Import this after Django is set up. Use it only on an installation that nothing 
 
 from datetime import timedelta
 from decimal import Decimal
+from typing import Any
 
 from django.db import connection, transaction
 from django.utils import timezone
@@ -52,7 +53,8 @@ WITH numbered AS (
                        WHEN d < 0.012 AND kind = 'call' THEN 'provider_error' ELSE 'succeeded' END AS status
         FROM drawn
     ) calls, LATERAL (
-        SELECT * FROM (VALUES {models}) m (rank, model, provider, input_usd, cached_usd, output_usd)
+        SELECT *, coalesce(%(provider)s, maker) AS provider
+        FROM (VALUES {models}) m (rank, model, maker, input_usd, cached_usd, output_usd)
         WHERE rank = floor(6 * a * a) LIMIT 1
     ) priced OFFSET 0
 ), charged AS (
@@ -98,6 +100,7 @@ def seed(
     days: int = 30,
     users: int = 5000,
     projects: int = 2000,
+    provider: str | None = None,
     roll_up: bool = True,
 ) -> None:
     """Add a top-up, then rows spread evenly over the last days. A few users and projects make most calls."""
@@ -114,6 +117,7 @@ def seed(
         "keys": [ApiKey.issue(tenant=tenant, name=name)[0].pk for name in ("web", "agents", "batch")],
         "id_suffix": new_id()[-18:],
         "users": users,
+        "provider": provider,  # for every model, in place of its own
         "projects": projects,
         "exempt": tenant.operator_exempt,
     }
@@ -134,7 +138,7 @@ def seed(
         finish()
 
 
-def seed_tenants(count: int, rows_each: int, *, prefix: str = "seeded", **options: int) -> list[Tenant]:
+def seed_tenants(count: int, rows_each: int, *, prefix: str = "seeded", **options: Any) -> list[Tenant]:
     tenants = [open_tenant(Tenant(slug=f"{prefix}-{n}", name=f"{prefix.title()} {n}")) for n in range(count)]
     for tenant in tenants:
         seed(tenant, rows_each, roll_up=False, **options)
