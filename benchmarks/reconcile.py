@@ -29,7 +29,7 @@ def write_file(path: Path, tenant: Any, with_ids: bool) -> None:
 
     from billing.ledger import store
 
-    query = LINES.format(ids="req_id AS request_id," * with_ids, table=store.table(tenant.pk))
+    query = LINES.format(ids="provider_request_id AS request_id," * with_ids, table=store.table(tenant.pk))
     with connection.cursor() as cursor, cursor.copy(query) as copy, path.open("wb") as file:
         file.writelines(copy)
 
@@ -63,13 +63,16 @@ def main() -> None:
     options = parser.parse_args()
     with scratch() as folder, database_alone(folder):
         from benchmarks.seed import seed_tenants
+        from billing import book
         from billing.services.reconciliation import book_repairs
         from providers.models import Upstream
         from providers.prices import PriceHistory
 
         Upstream.objects.create(name="openai", provider="openai")
         PriceHistory.load()
-        (tenant,) = seed_tenants(1, 50_000 if options.quick else options.rows, provider="openai")
+        rows = 50_000 if options.quick else options.rows
+        (tenant,) = seed_tenants(1, rows, provider="openai", provider_ids=True)
+        book.tend(tenant.pk)
         for with_ids, work in ((False, "reconcile by day and model"), (True, "reconcile by request")):
             write_file(folder / "invoice.csv", tenant, with_ids)
             run = time_comparison(folder / "invoice.csv", work)

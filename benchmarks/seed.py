@@ -74,7 +74,8 @@ SELECT seq, kind, 'req_' || lpad(to_hex(request), 11, '0') || %(id_suffix)s, '',
     (%(keys)s::text[])[1 + floor(3 * c)::int], 'user-' || floor(%(users)s * b * b * b),
     jsonb_build_object('env', CASE WHEN c < 0.9 THEN 'prod' ELSE 'test' END,
                        'project', 'project-' || floor(%(projects)s * b * b * b)),
-    '', '', %(exempt)s, provider, provider, 'chat', 'gateway', '', model, model, 'default',
+    '', '', %(exempt)s, provider, provider, 'chat', 'gateway',
+    CASE WHEN %(provider_ids)s THEN 'req_' || md5(request::text) ELSE '' END, model, model, 'default',
     CASE status WHEN 'provider_error' THEN 500 WHEN 'unresolved' THEN NULL ELSE 200 END,
     CASE WHEN kind = 'call' THEN '' ELSE 'job_' || request END, status, CASE WHEN kind = 'settlement' THEN 1 END, '',
     input, output, cached, 0, 0, CASE WHEN status = 'succeeded' THEN 'provider' ELSE 'absent' END,
@@ -101,6 +102,7 @@ def seed(
     users: int = 5000,
     projects: int = 2000,
     provider: str | None = None,
+    provider_ids: bool = False,
     roll_up: bool = True,
 ) -> None:
     """Add a top-up, then rows spread evenly over the last days. A few users and projects make most calls."""
@@ -117,6 +119,7 @@ def seed(
         "keys": [ApiKey.issue(tenant=tenant, name=name)[0].pk for name in ("web", "agents", "batch")],
         "id_suffix": new_id()[-18:],
         "users": users,
+        "provider_ids": provider_ids,
         "provider": provider,  # for every model, in place of its own
         "projects": projects,
         "exempt": tenant.operator_exempt,

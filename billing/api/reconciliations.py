@@ -50,6 +50,16 @@ class Difference(Sides):
     explanations = Explanation(many=True)
 
 
+class Finding(serializers.Serializer):
+    model = CharField()
+    cause = CharField()
+    usd = Usd()
+    count = IntegerField()
+    days = IntegerField()
+    largest_day = DateField()
+    text = CharField(help_text="Of the largest day.")
+
+
 class Comparison(Sides):
     format = CharField()
     compared_by = ChoiceField(["request", "day_and_model", "day"])
@@ -59,6 +69,7 @@ class Comparison(Sides):
     lines = IntegerField()
     causes = serializers.DictField(child=Usd(), help_text="They add up to the difference.")
     agreeing = IntegerField(help_text="Pairs of a day and a model that differ by rounding at most.")
+    findings = Finding(many=True, help_text="The differences by model and cause: the 100 largest.")
     differences = Difference(many=True, required=False, help_text="Left out of the list.")
     notes = serializers.ListField(child=CharField())
 

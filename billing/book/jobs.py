@@ -7,7 +7,7 @@ from django.db import connection
 
 from billing import outbox
 from billing.book import crossings, rules
-from billing.book.operations import EndJob, Submit
+from billing.book.operations import Correct, EndJob, Submit
 from billing.book.state import Account, Books, Ending
 from billing.ledger.rows import Kind, Row
 from billing.models import Job
@@ -53,6 +53,13 @@ def end(op: EndJob, account: Account, books: Books) -> Row:
         op.req_id, state, books.now, row.credits, row.basis, size, alert
     )
     return row
+
+
+def correct(op: Correct, account: Account, books: Books) -> list[Row]:
+    return [
+        end(one, account, books) if isinstance(one, EndJob) else rules.settle(one, account, books)
+        for one in op.settlements
+    ]
 
 
 def write_endings(endings: list[Ending]) -> None:

@@ -116,6 +116,12 @@ class EndAttempt(Settle, kw_only=True):
     retry_seconds: float | None = None
 
 
+class Correct(Operation, kw_only=True):
+    """Correct several settled requests, with the tenant's lots looked at once, after the last. → list[Row]"""
+
+    settlements: list[Settle | EndJob]
+
+
 class Reap(Operation, kw_only=True):
     """Settle at the floor a reservation that nobody else will. → Row, or None if somebody just did"""
 

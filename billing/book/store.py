@@ -33,6 +33,7 @@ RULES: dict[type[ops.Operation], Callable[[Any, Account, Books], Any]] = {
     ops.EndJob: jobs.end,
     ops.EndAttempt: attempts.end,
     ops.Settle: rules.settle,
+    ops.Correct: jobs.correct,
     ops.Reap: rules.reap,
     ops.Own: rules.own,
     ops.TopUp: credits.top_up,

@@ -1,7 +1,8 @@
 """Comparing a provider's file with the ledger, and booking the repairs that were previewed."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -122,9 +123,16 @@ def _book(run: Reconciliation, repairs: list[Repair], actor: str) -> int:
     for operation in operations:
         operation.actor, operation.extra = actor, operation.extra | {"reconciliation": run.pk}
     # The book corrects a request once. Asked again, it answers with the correction that is there.
-    for repair, row in zip(repairs, book.apply(operations), strict=True):
-        if isinstance(row, Refused):
-            raise row
+    corrections = [
+        book.Correct(tenant_id=tenant_id, req_id="", settlements=list(settlements))
+        for tenant_id, settlements in groupby(operations, attrgetter("tenant_id"))
+    ]
+    rows = []
+    for result in book.apply(corrections):
+        if isinstance(result, Refused):
+            raise result
+        rows += result
+    for repair, row in zip(repairs, rows, strict=True):
         if row.extra.get("reconciliation") == run.pk:
             repair.state, repair.amount = Repair.State.BOOKED, row.amount
         else:

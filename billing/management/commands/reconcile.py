@@ -4,7 +4,6 @@ import textwrap
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -21,7 +20,7 @@ from billing.reports.reconciliation import Options
 from billing.reports.reconciliation.spelling import DATE_ORDERS, DECIMAL_MARKS
 from billing.services import reconciliation as service
 
-SHOWN = 40  # differences, and repairs
+SHOWN = 40  # repairs
 
 
 class Command(BaseCommand):
@@ -125,20 +124,17 @@ def _comparison(run: Reconciliation) -> Iterator[str]:
         ["Difference", _usd(found["difference_usd"])],
         *([f"  {cause.replace('_', ' ')}", _usd(usd)] for cause, usd in found["causes"].items()),
     )
-    differences = run.differences
     yield ""
-    yield f"Days and models that agree: {found['agreeing']:,}. That differ: {len(differences):,}."
-    largest = sorted(differences, key=lambda one: -abs(Decimal(one["difference_usd"])))[:SHOWN]
-    for one in (one for one in differences if one in largest):
+    yield f"Days and models that agree: {found['agreeing']:,}. That differ: {len(run.differences):,}."
+    for one in found["findings"]:
+        day, count = one["largest_day"], f", {one['count']:,} request(s)" if one["count"] else ""
+        when = f"{one['days']:,} days{count}. On {day}" if one["days"] > 1 else f"{day}{count}"
         yield ""
-        yield f"{one['day']}  {one['model']}: {_usd(one['file_usd'])} in the file, {_usd(one['our_usd'])} in Tollbook"
-        for why in one["explanations"]:
-            count = f" ({why['count']:,})" if why["count"] else ""
-            text = f"{_usd(why['usd'])} {why['cause'].replace('_', ' ')}{count}: {why['text']}"
-            yield from textwrap.wrap(text, 110, initial_indent="  ", subsequent_indent="      ")
-    if len(differences) > SHOWN:
+        yield f"{_usd(one['usd'])}  {one['cause'].replace('_', ' ')}  {one['model']}, {when}:"
+        yield from textwrap.wrap(one["text"], 100, initial_indent="    ", subsequent_indent="    ")
+    if any(one["days"] > 1 for one in found["findings"]):
         yield ""
-        yield f"Those are the {SHOWN} largest. --json has them all."
+        yield "Each day is in --json, and under Reconciliation in the admin."
 
 
 def _repairs(run: Reconciliation, totals: dict[str, Any]) -> Iterator[str]:

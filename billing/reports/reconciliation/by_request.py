@@ -1,29 +1,30 @@
 """Matches the file's lines to our requests by id, in a scratch database, so that memory stays flat."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from billing.ledger import store as ledger
 from billing.ledger.rows import Basis
 from billing.money import ZERO
 from billing.reports.reconciliation import boundaries, prices
 from billing.reports.reconciliation.cells import Cause, Cell, Request, Table
-from billing.reports.reconciliation.invoice import Label, Line
-from billing.reports.reconciliation.ours import Ours, Progress, Stage
+from billing.reports.reconciliation.ours import Brief, Ours, Progress, Stage
 
 # The first of a request's ids that the file has is the one that counts.
 _ADD_REQUEST = """
-    INSERT INTO requests SELECT coalesce(
-        (SELECT id FROM lines WHERE id = ?4 AND ?4 <> ''),
-        (SELECT id FROM lines WHERE id = ?3 AND ?3 <> ''),
-        (SELECT id FROM lines WHERE id = ?2)
-    ), {tenant_id:d}, ?1, ?2, ?5, ?6, ?7, ?8, ?9, ?10
+    INSERT INTO requests VALUES (coalesce(
+        (SELECT id FROM lines WHERE id = nullif(?, '')),
+        (SELECT id FROM lines WHERE id = nullif(?, '')),
+        (SELECT id FROM lines WHERE id = ?)
+    ), ?)
 """
+
+_decode_brief = msgspec.json.Decoder(Brief).decode
 
 
 class Billed(NamedTuple):
@@ -34,31 +35,18 @@ class Billed(NamedTuple):
     sure: bool  # the id is this request's alone, and no line is there twice
 
 
-class _Found(NamedTuple):
-    id: str | None
-    tenant_id: int
-    seq: int
-    req_id: str
-    day: str
-    end_day: str
-    external: bool
-    model: str
-    cost_usd: str | None
-    basis: str | None
-
-
 class Matcher:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._parts: dict[tuple[Cell, Label], int] = {}
-        self._mispriced: dict[Cell, tuple[Decimal, _Found]] = {}  # their cost with us, and the first of them
+        self._mispriced: dict[Cell, tuple[Decimal, Brief]] = {}  # their cost with us, and the first of them
+        self._slugs: dict[int, str] = {}
         self.rounds = False  # the file has been seen to round a request's cost
         self._db = sqlite3.connect("")  # an empty name is a file that is deleted when it is closed
         self._db.executescript(
-            f"""
+            """
             PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
             CREATE TABLE lines (id, part, usd);
-            CREATE TABLE requests ({", ".join(_Found._fields)});
+            CREATE TABLE requests (id, brief);
             CREATE TABLE billed (tenant_id, req_id, day, model, usd, sure, PRIMARY KEY (tenant_id, req_id));
             """
         )
@@ -66,85 +54,83 @@ class Matcher:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, lines: Iterable[tuple[Line, Cell]]) -> None:
-        parts = self._parts
-        self._db.executemany(
-            "INSERT INTO lines VALUES (?, ?, ?)",
-            (
-                (line.request_id, parts.setdefault((cell, line.label), len(parts)), str(line.usd))
-                for line, cell in lines
-                if line.request_id
-            ),
-        )
+    def add(self, lines: Iterable[tuple[str, int, str]]) -> None:
+        """Each is an id, the number of its part in the table, and dollars."""
+        self._db.executemany("INSERT INTO lines VALUES (?, ?, ?)", lines)
 
     def match(self, ours: Ours, stage: Stage) -> bool:
         """Fill in our side, and explain each request that differs. Does nothing if no id is one of ours."""
-        if not self._parts:
+        if not self._db.execute("SELECT 1 FROM lines").fetchone():
             return False
         self._db.execute("CREATE INDEX by_id ON lines (id, part, usd)")
-        for tenant_id, briefs in ours.briefs(stage("Reading the ledger", " rows", ours.size)):
-            self._db.executemany(_ADD_REQUEST.format(tenant_id=tenant_id), briefs)
+        for briefs in ours.briefs(stage("Reading the ledger", " rows", ours.size)):
+            self._db.executemany(_ADD_REQUEST, briefs)
         (matches,) = self._db.execute("SELECT count(id) FROM requests").fetchone()
         if not matches:
             return False
 
-        parts = list(self._parts)
-        for requests, lines in self._groups(stage("Matching ids", " requests", matches)):
-            self._compare(requests, [parts[part] + (Decimal(usd),) for _, part, usd in lines], ours)  # noqa: RUF005
+        self._slugs = ours.slugs
+        self._compare_all(stage("Matching ids", " requests", matches))
         self._explain_prices()
-        for found in map(_Found._make, self._db.execute("SELECT * FROM requests WHERE id IS NULL")):
-            if found.cost_usd and not found.external and (usd := Decimal(found.cost_usd)):
-                self._explain_absent(found, usd, Request(ours.slugs[found.tenant_id], found.req_id))
+        for (brief,) in self._db.execute("SELECT brief FROM requests WHERE id IS NULL"):
+            if (found := _decode_brief(brief)).cost_usd and not found.external:
+                self._explain_absent(found, found.cost_usd)
         return True
 
     def billed(self, tenant_id: int, req_id: str) -> Billed | None:
         """For a request whose cost we do not know."""
         query = "SELECT day, model, usd, sure FROM billed WHERE tenant_id = ? AND req_id = ?"
         for day, model, usd, sure in self._db.execute(query, (tenant_id, req_id)):
-            return Billed(self._cell(day, model), Decimal(usd), bool(sure))
+            return Billed(self._table.own_cell(date.fromisoformat(day), model), Decimal(usd), bool(sure))
         return None
 
-    def _groups(self, progress: Progress) -> Iterator[tuple[list[_Found], list[Any]]]:
-        """The requests and the lines of each id that both sides have, by one pass over each in order."""
+    def _compare_all(self, progress: Progress) -> None:
+        """Each id that both sides have, by one pass over each in order. Every request's id is among the lines."""
         lines = self._db.execute("SELECT id, part, usd FROM lines ORDER BY id")
-        requests = self._db.execute("SELECT * FROM requests WHERE id IS NOT NULL ORDER BY id")
-        of_each = groupby(lines, itemgetter(0))
-        for number, (wanted, found) in enumerate(groupby(requests, itemgetter(0)), 1):
-            for id, billed in of_each:
-                if id == wanted:
-                    yield list(map(_Found._make, found)), list(billed)
-                    break
-            if not number % 1000:
+        requests = self._db.execute("SELECT id, brief FROM requests WHERE id IS NOT NULL ORDER BY id")
+        line, request, number = next(lines), next(requests), 0
+        while (id := request[0]) is not None:
+            ours, theirs = [], []
+            while request[0] == id:
+                ours.append(_decode_brief(request[1]))
+                request = next(requests, (None,))
+            while line[0] != id:
+                line = next(lines)
+            while line[0] == id:
+                theirs.append((line[1], Decimal(line[2])))
+                line = next(lines, (None,))
+            self._compare(ours, theirs)
+            if not (number := number + 1) % 1000:
                 progress(1000)
 
-    def _compare(self, requests: list[_Found], lines: list[tuple[Cell, Label, Decimal]], ours: Ours) -> None:
+    def _compare(self, requests: list[Brief], lines: list[tuple[int, Decimal]]) -> None:
         """Requests that share an id are compared together, under the first one's model."""
-        first, billed_usd, cost_usd = requests[0], ZERO, ZERO
-        cell = self._table.own_cell(lines[0][0].day, first.model)
-        for source, label, usd in lines:
-            source.take(label, usd)
-            billed_usd += usd
-        cell.file_usd += billed_usd
-
-        def request(found: _Found = first) -> Request:
-            return Request(ours.slugs[found.tenant_id], found.req_id)
+        table, first, billed_usd, cost_usd = self._table, requests[0], ZERO, ZERO
+        cell = table.own_cell(table.parts[lines[0][0]][0].day, first.model)
+        for number, usd in lines:
+            source, part = table.parts[number]
+            part.usd, part.lines, billed_usd = part.usd - usd, part.lines - 1, billed_usd + usd
+            if source is not cell:
+                source.file_usd, cell.file_usd = source.file_usd - usd, cell.file_usd + usd
 
         sure = len(requests) == 1
-        if len(lines) > 1 and (twice := billed_usd - sum(usd for *_, usd in set(lines))):
+        if len(lines) > 1 and (twice := billed_usd - sum(usd for _, usd in set(lines))):
             text = "The file has the same line for a request more than once. Ask the provider if it billed twice."
-            cell.explain(Cause.REPEATED, twice, text, request())
+            cell.explain(Cause.REPEATED, twice, text, self._named(first))
             billed_usd, sure = billed_usd - twice, False
 
         in_doubt = []
         for found in requests:
-            if found.cost_usd is None and found.basis != Basis.ZERO:
-                in_doubt.append(found)
-            elif usd := Decimal(found.cost_usd or 0):
-                booked = cell if found.day == cell.day.isoformat() else self._cell(found.day, first.model)
-                booked.our_usd += usd
-                cost_usd += usd
+            if found.cost_usd:
+                booked = cell if found.day == cell.day else table.own_cell(found.day, first.model)
+                booked.our_usd += found.cost_usd
+                cost_usd += found.cost_usd
                 if booked is not cell:
-                    boundaries.move(booked, cell, usd, boundaries.DATED_OTHERWISE, request(found))
+                    boundaries.move(
+                        booked, cell, found.cost_usd, boundaries.DATED_OTHERWISE, self._named(found)
+                    )
+            elif found.cost_usd is None and found.basis != Basis.ZERO:
+                in_doubt.append(found)
 
         difference = billed_usd - cost_usd
         for found in in_doubt:
@@ -157,7 +143,7 @@ class Matcher:
             self.rounds = True
             cell.explain(Cause.ROUNDING, difference, "")
         else:
-            cell.explain(Cause.PRICE, difference, "", request())
+            cell.explain(Cause.PRICE, difference, "", self._named(first))
             earlier_usd, example = self._mispriced.get(cell, (ZERO, first))
             self._mispriced[cell] = earlier_usd + cost_usd, example if earlier_usd else first
 
@@ -166,14 +152,14 @@ class Matcher:
             (row,) = ledger.select(example.tenant_id, f"seq = {example.seq:d}", limit=1)
             prices.describe_requests(cell.explanations[Cause.PRICE], cost_usd, row.items)
 
-    def _explain_absent(self, found: _Found, usd: Decimal, request: Request) -> None:
-        cell = self._table.cell(date.fromisoformat(found.day), found.model)
+    def _explain_absent(self, found: Brief, usd: Decimal) -> None:
+        cell, request = self._table.cell(found.day, found.model), self._named(found)
         cell.our_usd += usd
-        if date.fromisoformat(found.end_day) > self._table.last:
+        if found.end_day > self._table.last:
             cell.explain(Cause.DAY_BOUNDARY, -usd, boundaries.RAN_PAST_MIDNIGHT, request)
         elif not cell.has_lines_without_id:
             text = "The file has no line for these requests. It may be filtered or made too early."
             cell.explain(Cause.NOT_BILLED, -usd, text, request)
 
-    def _cell(self, day: str, model: str) -> Cell:
-        return self._table.own_cell(date.fromisoformat(day), model)
+    def _named(self, found: Brief) -> Request:
+        return Request(self._slugs[found.tenant_id], found.req_id)

@@ -91,7 +91,7 @@ class Cell(Struct, eq=False):
     external_usd: Decimal = ZERO  # metered over REST at this provider, under no upstream
     has_lines_without_id: bool = False
     # These three leave out whatever was matched by id.
-    billed: dict[Label, Part] = {}
+    billed: list[Part] = []
     booked: dict[str, Part] = {}
     doubts: dict[Cause, Doubt] = {}
     explanations: dict[Cause, Explanation] = {}
@@ -121,14 +121,9 @@ class Cell(Struct, eq=False):
         part.quantity += quantity
         part.unit_prices.add(unit_usd)
 
-    def take(self, label: Label, usd: Decimal) -> None:
-        """Remove a line that was matched by id."""
-        part = self.billed[label]
-        part.usd, part.lines, self.file_usd = part.usd - usd, part.lines - 1, self.file_usd - usd
-
     def billed_for(self, unit: str) -> Part:
         whole = Part(unit)
-        for part in self.billed.values():
+        for part in self.billed:
             if part.unit == unit:
                 whole.usd, whole.quantity = whole.usd + part.usd, whole.quantity + part.quantity
                 whole.lines, whole.counted = whole.lines + part.lines, whole.counted and part.counted
@@ -142,7 +137,9 @@ class Table:
         self.step = ZERO  # the last place that the file's amounts have
         self.names_no_model = False  # then each day has one cell
         self.named: set[str] = set()  # the keys of the file's models
-        self.lines = self._parts = 0
+        self.lines = 0
+        self.parts: list[tuple[Cell, Part]] = []
+        self._numbers: dict[tuple[date, Label], int] = {}
         self.today = self._whole_until = date.min
 
     def __iter__(self) -> Iterator[Cell]:
@@ -183,30 +180,41 @@ class Table:
             cell = self.cells[day, key] = Cell(day, key, clean(undated(model or NO_MODEL)))
         return cell
 
-    def add(self, line: Line, usd: Decimal) -> Cell:
-        model, unit = model_and_unit(line.label)
-        cell = self.cell(line.day, model)
-        if (part := cell.billed.get(line.label)) is None:
-            part, self._parts = cell.billed.setdefault(line.label, Part(unit)), self._parts + 1
-            if self._parts > MAX_PARTS:
-                raise unreadable(
-                    f"The file has over {MAX_PARTS:,} pairs of a day and a line item. Give a shorter period."
-                )
+    def add(self, line: Line, usd: Decimal) -> int:
+        """Returns the number of the line's part."""
+        if (number := self._numbers.get((line.day, line.label))) is None:
+            number = self._numbers[line.day, line.label] = self._new_part(line.day, line.label)
+        cell, part = self.parts[number]
         self.lines += 1
         cell.file_usd += usd
-        cell.has_lines_without_id |= not line.request_id
         part.usd += usd
         part.lines += 1
-        part.quantity += line.tokens or 0
-        part.counted &= line.tokens is not None
-        return cell
+        if not line.request_id:
+            cell.has_lines_without_id = True
+        if line.tokens is None:
+            part.counted = False
+        else:
+            part.quantity += line.tokens
+        return number
+
+    def _new_part(self, day: date, label: Label) -> int:
+        if len(self.parts) >= MAX_PARTS:
+            raise unreadable(
+                f"The file has over {MAX_PARTS:,} pairs of a day and a line item. Give a shorter period."
+            )
+        self.reach(day)
+        model, unit = model_and_unit(label)
+        cell, part = self.cell(day, model), Part(unit)
+        cell.billed.append(part)
+        self.parts.append((cell, part))
+        return len(self.parts) - 1
 
     def slack(self, usd: Decimal, lines: int = 1) -> Decimal:
         """How far rounding alone can take a sum of lines."""
         return self.step / 2 * max(lines, 1) + abs(usd) * FLOAT_ERROR
 
     def slack_of(self, cell: Cell) -> Decimal:
-        return self.slack(cell.file_usd, sum(part.lines for part in cell.billed.values()))
+        return self.slack(cell.file_usd, sum(part.lines for part in cell.billed))
 
 
 def count_in(group: Explanation | Doubt, request: Request) -> None:

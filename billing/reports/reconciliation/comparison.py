@@ -4,56 +4,30 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import date, timedelta
-from decimal import Decimal
+from datetime import timedelta
 from typing import IO
 from zoneinfo import ZoneInfo
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
-from msgspec import Struct
 
-from billing.money import ZERO, round_usd
+from billing.money import round_usd
 from billing.reports.filters import Filters, midnight
 from billing.reports.reconciliation import prices
 from billing.reports.reconciliation.boundaries import Boundaries
 from billing.reports.reconciliation.by_request import Matcher
-from billing.reports.reconciliation.cells import Cause, Cell, Doubt, Explanation, Table, dollars
+from billing.reports.reconciliation.cells import Cause, Cell, Doubt, Table, dollars
 from billing.reports.reconciliation.cost_reports import CostReport
 from billing.reports.reconciliation.doubts import Doubts
-from billing.reports.reconciliation.invoice import Invoice, Line, Options, unreadable
+from billing.reports.reconciliation.invoice import Invoice, Options, unreadable
 from billing.reports.reconciliation.ours import Ours, Progress, Stage
 from billing.reports.reconciliation.repairs import Repair
 from billing.reports.reconciliation.sheets import Sheet
+from billing.reports.reconciliation.summary import Comparison, summary
 from providers.models import Upstream
 from providers.prices import PriceHistory, PriceList
 
 LONGEST_JOB = timedelta(days=3)
-
-
-class Difference(Struct):
-    day: date
-    model: str
-    file_usd: Decimal
-    our_usd: Decimal
-    difference_usd: Decimal
-    explanations: list[Explanation]
-
-
-class Comparison(Struct):
-    format: str
-    compared_by: str  # request, day_and_model or day
-    first_day: date
-    last_day: date
-    time_zone: str
-    lines: int
-    file_usd: Decimal
-    our_usd: Decimal
-    difference_usd: Decimal
-    causes: dict[Cause, Decimal]  # they add up to the difference
-    agreeing: int  # pairs of a day and a model with nothing but rounding between the two sides
-    differences: list[Difference]
-    notes: list[str]
 
 
 @contextmanager
@@ -101,7 +75,7 @@ def compare(
             doubts.explain(days)
             for cell in days:
                 _explain_the_rest(cell, table)
-        yield _summary(table, invoice, options, by_request), doubts.repairs()
+        yield summary(table, invoice, options, by_request), doubts.repairs()
 
 
 def open_invoice(file: IO[bytes], options: Options) -> Invoice:
@@ -123,16 +97,19 @@ def _check_fit(invoice: Invoice, upstream: Upstream, options: Options) -> None:
 
 def _entered(
     invoice: Invoice, table: Table, file: IO[bytes], progress: Progress
-) -> Iterator[tuple[Line, Cell]]:
-    day, read = None, 0
+) -> Iterator[tuple[str, int, str]]:
+    """Puts each line in the table, and passes on those with an id."""
+    read = 0
     for line in invoice.lines():
-        if line.day != day:
-            table.reach(day := line.day)
-        if line.usd is not None:
-            yield line, table.add(line, line.usd)
-            if not table.lines % 5000:
-                progress(file.tell() - read)
-                read = file.tell()
+        if line.usd is None:
+            table.reach(line.day)
+            continue
+        part = table.add(line, line.usd)
+        if line.request_id:
+            yield line.request_id, part, str(line.usd)
+        if not table.lines % 5000:
+            progress(file.tell() - read)
+            read = file.tell()
 
 
 def _add_ours(table: Table, boundaries: Boundaries, ours: Ours, progress: Progress) -> None:
@@ -180,43 +157,3 @@ def _explain_the_rest(cell: Cell, table: Table) -> None:
     else:
         text = "Tollbook has more than the file. The export may be filtered, or the provider gave a credit."
         cell.explain(Cause.NOT_BILLED, left, text)
-
-
-def _summary(table: Table, invoice: Invoice, options: Options, by_request: bool) -> Comparison:
-    cells = [cell for cell in table if cell.file_usd or cell.our_usd or cell.explanations]
-    causes: dict[Cause, Decimal] = defaultdict(Decimal)
-    differences = []
-    for cell in cells:
-        found = [cell.explanations[cause] for cause in Cause if cause in cell.explanations]
-        for explanation in found:
-            causes[explanation.cause] += explanation.usd
-        if cell.explanations.keys() - {Cause.ROUNDING}:
-            sides = (cell.file_usd, cell.our_usd, cell.file_usd - cell.our_usd)
-            differences.append(Difference(cell.day, cell.model, *sides, found))
-
-    notes = []
-    if invoice.has_ids and not by_request:
-        notes.append("No id in the file belongs to a request of this upstream, so it is compared by day.")
-    if table.names_no_model and not by_request:
-        notes.append("The file names no model. For more to be explained, export it by model or line item.")
-    if not any(cell.our_usd or cell.doubts for cell in cells):
-        notes.append("This upstream has no priced request on the file's days. Check that the file is for it.")
-    file_usd, our_usd = (
-        sum((cell.file_usd for cell in cells), ZERO),
-        sum((cell.our_usd for cell in cells), ZERO),
-    )
-    return Comparison(
-        format=invoice.format,
-        compared_by="request" if by_request else "day" if table.names_no_model else "day_and_model",
-        first_day=table.first,
-        last_day=table.last,
-        time_zone=options.time_zone,
-        lines=table.lines,
-        file_usd=file_usd,
-        our_usd=our_usd,
-        difference_usd=file_usd - our_usd,
-        causes={cause: causes[cause] for cause in Cause if cause in causes},
-        agreeing=len(cells) - len(differences),
-        differences=differences,
-        notes=notes,
-    )

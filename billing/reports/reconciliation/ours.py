@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 from django.db import connection, models
+from msgspec import Struct
 from psycopg.sql import quote
 
 from billing.ledger import store as ledger
@@ -41,19 +42,25 @@ class Sum(NamedTuple):
     quantity: Decimal
 
 
-class Brief(NamedTuple):
-    """A request, for matching by id."""
+class Brief(Struct, array_like=True, gc=False):
+    """What is needed of a request once its id has been looked up."""
 
+    tenant_id: int
     seq: int
     req_id: str
-    provider_request_id: str
-    job_id: str
-    day: str
-    end_day: str
+    day: date
+    end_day: date
     external: bool
     model: str
-    cost_usd: str | None
+    cost_usd: Decimal | None
     basis: str | None
+
+
+class Ids(NamedTuple):
+    job_id: str
+    provider_request_id: str
+    req_id: str
+    brief: msgspec.Raw
 
 
 class Unsettled(NamedTuple):
@@ -96,15 +103,17 @@ class Ours:
                 """,
             )
 
-    def briefs(self, progress: Progress) -> Iterator[tuple[int, list[Brief]]]:
+    def briefs(self, progress: Progress) -> Iterator[list[Ids]]:
         for tenant_id, source in self._sources(progress):
             select = f"""
-                SELECT seq, req_id, provider_request_id, job_id, {self._start_day}, {self._end_day},
-                    upstream = '', model, cost_usd::text, basis
+                SELECT job_id, provider_request_id, req_id, json_build_array(
+                    {tenant_id:d}, seq, req_id, {self._start_day}, {self._end_day}, upstream = '', model,
+                    cost_usd::text, basis
+                )
                 FROM {source} AND kind IN {_CHARGING}
                     AND (cost_usd IS NOT NULL OR {self._standing(tenant_id)})
             """
-            yield tenant_id, _fetch(Brief, select)
+            yield _fetch(Ids, select)
 
     def in_doubt(self) -> Iterator[Unsettled]:
         """The floors and pending jobs that still stand."""

@@ -77,7 +77,7 @@ def in_words(implied: list[ImpliedPrice]) -> str:
 
 def _explain_quoted(cell: Cell, table: Table) -> bool:
     """Lines with quantities state their price. Returns whether the cell's do."""
-    parts = [part for part in cell.billed.values() if part.unit in cell.booked and part.usd]
+    parts = [part for part in cell.billed if part.unit in cell.booked and part.usd]
     if not parts or not all(part.counted and part.quantity for part in parts):
         return False
     usd, implied = ZERO, []
@@ -131,7 +131,7 @@ def _is_round(gap: Decimal, cell: Cell, table: Table) -> bool:
 
 def _is_split(cell: Cell) -> bool:
     """Whether each unit of the file can be set against ours alone."""
-    units = {part.unit for part in cell.billed.values() if part.usd}
+    units = {part.unit for part in cell.billed if part.usd}
     return not cell.doubts and Cause.DAY_BOUNDARY not in cell.explanations and units <= cell.booked.keys()
 
 

@@ -29,7 +29,7 @@ def test_the_command_previews_and_then_books(month, tmp_path):
     assert month.corrections() == {}
     booking = preview.splitlines()[-1].partition("tollbook reconcile ")[2].split()
 
-    assert all(words in preview for words in (row.req_id, "+1.0500", "$1.0000 bypassed", r"\x1b[2J"))
+    assert all(words in preview for words in (row.req_id, "+1.0500", "$1.0000  bypassed", r"\x1b[2J"))
     assert "booked now: 1. Booked before: 0" in run(*booking)
     assert "booked now: 0. Booked before: 1" in run(*booking)
     again = json.loads(run(file, "--upstream", "openai", "--json"))

@@ -45,6 +45,10 @@ def test_one_planted_difference_of_each_kind_is_explained_by_day(month):
         (8, "whisper-1"): {"bypassed": "1.5"},
     }
     assert implied(run) == {"input_tokens": "2.4", "output_tokens": "9.6", "tokens": "2"}
+    assert [(one["cause"], one["usd"]) for one in run.comparison["findings"] if one["days"] > 1] == [
+        ("price", "0.0112"),
+        ("day_boundary", "0"),
+    ]
     assert (run.comparison["agreeing"], run.comparison["our_usd"]) == (9, "0.539")
 
 
