@@ -4,15 +4,13 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import Http404, HttpResponse
-from django.shortcuts import redirect, render
+from django.http import HttpResponse
+from django.shortcuts import render
 from django.utils import timezone
-from django.views.decorators.http import require_POST
 
 from billing import catalog
-from billing.admin.cells import counted, url
+from billing.admin.cells import url
 from billing.admin.forms import (
     PairsField,
     Section,
@@ -29,7 +27,6 @@ from billing.admin.site import OperatorRequest
 from billing.dashboard import formats
 from billing.money import plain
 from billing.services.prices import override_price
-from billing.services.repricing import MAX_CORRECTED, reprice
 from billing.text import clean
 from providers import prices as table
 from providers.adapters import ADAPTERS
@@ -164,22 +161,3 @@ def price(request: OperatorRequest) -> HttpResponse:
         "listed": listed,
     }
     return render(request, "admin/price.html", context)
-
-
-@require_POST
-def correct(request: OperatorRequest) -> HttpResponse:
-    provider, model = (clean(request.POST.get(name, "")) for name in ("provider", "model"))
-    if not model:
-        raise Http404
-    corrected, left = reprice(provider, model, actor=request.actor)
-    if corrected or not left:
-        messages.success(request, f"Corrected {counted(corrected, 'request')} for {model}.")
-    if left and corrected == MAX_CORRECTED:
-        messages.warning(request, f"That is the most at one go. Press again for the other {left:,}.")
-    elif left:
-        messages.warning(
-            request,
-            f"{counted(left, 'request')} could not be corrected: a unit still has no price, or the row does not "
-            "hold the usage to price. Open the records to see which.",
-        )
-    return redirect("admin:attention")

@@ -28,7 +28,6 @@ urlpatterns = [
     page("usage", usage.usage, "usage"),
     page("prices/", prices.price_list, "prices"),
     page("prices/model", prices.price, "price"),
-    page("prices/correct", prices.correct, "correct"),
     *(page(*one) for one in alerts.PAGES),
     page("close", close.close, "close"),
     page("refund/<slug:slug>/<str:req_id>", refunds.refund, "refund"),

@@ -6,7 +6,6 @@ from django.utils import timezone
 from billing import book, catalog, reports
 from billing.admin.prices import in_force
 from billing.models import Rate
-from billing.services import prices, repricing
 from providers.models import PriceOverride
 from providers.outcomes import Outcome, Status, Unpriced
 from providers.usage import Usage
@@ -22,12 +21,12 @@ def input_price(model="gpt-4o-mini", days_ahead=0):
     return table.tariff("openai", model).prices["input_cost_per_token"] * 10**6
 
 
-def unpriced_call(tenant, model="new-model", source="provider", **fields):
-    operation = reserving(tenant, "0.05", model=model, **fields)
+def unpriced_call(tenant, model="new-model"):
+    operation = reserving(tenant, "0.05", model=model)
     operation.quote.stamp = in_force().stamp
     usage = Usage(input_tokens=1000, output_tokens=500)
     outcome = Outcome(
-        status=Status.SUCCEEDED, missing=Unpriced.MODEL_UNKNOWN, usage=usage, usage_source=source
+        status=Status.SUCCEEDED, missing=Unpriced.MODEL_UNKNOWN, usage=usage, usage_source="provider"
     )
     settle(book.apply_one(operation), outcome)
 
@@ -75,35 +74,13 @@ def test_a_model_is_priced_from_the_home_page_and_its_requests_are_corrected_onc
     (listed,) = operator.get("/admin/").context["unpriced"]
 
     typed = NEW | {"input_per_million": "2", "output_per_million": "8"}
-    assert "Correct at today" in operator.post(listed["form_url"], typed, follow=True).text
-    first, second = (operator.post("/admin/prices/correct", NEW, follow=True) for _ in range(2))
+    assert "Preview corrections" in operator.post(listed["form_url"], typed, follow=True).text
+    preview = operator.post("/admin/reconciliations/unpriced", NEW).url
+    for _ in range(2):
+        operator.post(f"{preview}do/book")
 
-    assert "Corrected 2 requests" in first.text and "Corrected 0 requests" in second.text
     for tenant in (acme, own):
         _, correction = rows_of(tenant)
         assert (correction.cost_usd, correction.credits) == (Decimal("0.006"), Decimal("0.6"))
         assert (correction.actor, problems(tenant)) == (f"user:{operator.user.email}", [])
     assert (account_of(acme).balance, reports.attention().unpriced_models) == (Decimal("999.4"), [])
-
-
-def test_a_row_that_does_not_hold_its_whole_usage_is_not_corrected(operator, acme):
-    unpriced_call(acme, source="seen")
-    unpriced_call(acme, endpoint="batches")
-    unpriced_call(acme, "gpt-4o-mini")  # which had a price, so another model in the reply was the unknown one
-    prices.override_price(**NEW, prices={"input_per_million": 2, "output_per_million": 8}, actor="t")
-
-    assert (
-        "2 requests could not be corrected" in operator.post("/admin/prices/correct", NEW, follow=True).text
-    )
-    assert repricing.reprice("openai", "gpt-4o-mini", actor="t") == (0, 1)
-    assert len(rows_of(acme)) == 3
-
-
-def test_many_requests_are_corrected_in_turns(acme, monkeypatch):
-    monkeypatch.setattr(repricing, "ROWS_AT_ONCE", 2)
-    monkeypatch.setattr(repricing, "MAX_CORRECTED", 3)
-    for _ in range(5):
-        unpriced_call(acme)
-    prices.override_price(**NEW, prices={"input_per_million": 2, "output_per_million": 8}, actor="t")
-
-    assert [repricing.reprice(**NEW, actor="t") for _ in range(2)] == [(3, 2), (2, 0)]
