@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from billing import reports
 from billing.dashboard import formats
-from billing.dashboard.lines import activity_url
+from billing.dashboard.lines import activity_url, live_first
 from billing.reports import exports
 from tenants.models import Tenant
 
@@ -23,7 +23,7 @@ VIEWS = {
 }
 IN_THE_BAR = ("q", "since", "until")
 FOLDED = ("model", "upstream", "provider", "key", "user", "tag", "status", "kind", "basis", "unpriced")
-KEYS_OFFERED = 200
+KEYS_OFFERED = 50  # grouping by key leads to the others
 
 
 class Choice(NamedTuple):
@@ -51,7 +51,7 @@ class ActivityForm(reports.FilterForm):
             field.help_text = ""
         for name, hint in (("q", "Request or job id"), ("tag", "team=search")):
             fields[name].widget.attrs["placeholder"] = hint
-        keys = tenant.keys.values_list("pk", "name")[:KEYS_OFFERED]
+        keys = live_first(tenant).values_list("pk", "name")[:KEYS_OFFERED]
         fields["key"].widget = forms.Select(choices=[("", "Any"), *keys])
         fields["since"].label, fields["until"].label = "From", "To"
         self.full_clean()

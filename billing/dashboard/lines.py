@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
 
+from django.db.models import F, QuerySet
 from django.urls import reverse
 
 from billing import reports
@@ -37,6 +38,10 @@ def lines(access: Access, rows: list[Row]) -> list[Line]:
         }
         for row in rows
     ]
+
+
+def live_first(tenant: Tenant) -> QuerySet[ApiKey]:
+    return tenant.keys.order_by(F("revoked_at").desc(nulls_first=True), "-created_at", "id")
 
 
 def key_names(key_ids: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The filters and tags that every template has, with no `load`."""
 
+from functools import cache
 from typing import Any
 
 from django import template
@@ -40,6 +41,7 @@ def badge(state: str, tone: str = "", label: str = "") -> str:
 
 
 @register.simple_tag
+@cache
 def icon(name: str) -> str:
     sprite = static("tollbook/icons.svg")
     return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)

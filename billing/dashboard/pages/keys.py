@@ -1,6 +1,5 @@
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.db.models import F
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -9,15 +8,14 @@ from django.views.decorators.http import require_POST
 from billing import reports
 from billing.dashboard.access import TenantRequest, owner_page
 from billing.dashboard.forms import KeyForm, errors_on
-from billing.dashboard.lines import activity_url
+from billing.dashboard.lines import activity_url, live_first
 from billing.services import keys as service
 from tenants.models import Tenant
 
 
 @owner_page
 def keys(request: TenantRequest, tenant: Tenant) -> HttpResponse:
-    live_first = tenant.keys.order_by(F("revoked_at").desc(nulls_first=True), "-created_at", "id")
-    page = Paginator(live_first, 50).get_page(request.GET.get("page"))
+    page = Paginator(live_first(tenant), 50).get_page(request.GET.get("page"))
     filters = reports.Filters.last_days(30, tenant.time_zone)
     spent = {group.key[0]: group.totals.credits for group in reports.usage(tenant, filters, "key").groups}
     since = filters.days()[0]
