@@ -75,17 +75,18 @@ class Runner:
         if reply is None and self._once:
             raise CommandError(f"Tollbook does not answer at {self._http.base_url}. Check --url.")
         try:
-            return reply and reply.json()["task"]
+            return reply.json()["task"] if reply else None
         except (ValueError, LookupError, TypeError):
             raise CommandError(_complaint(reply)) from None
 
     async def _do(self, work: Work) -> None:
-        began, command = time.monotonic(), asyncio.create_task(self._output(work))
+        began = time.monotonic()
+        command, lease = asyncio.create_task(self._output(work)), asyncio.create_task(self._keep_alive(work))
         try:
-            while not (await asyncio.wait([command], timeout=work["lease_seconds"] / BEATS_A_LEASE))[0]:
-                if (reply := await self._about(work, "heartbeat")) and not reply.is_success:
-                    log.warning("%s is dropped. %s", work["id"], _complaint(reply))
-                    return
+            await asyncio.wait([command, lease], return_when=asyncio.FIRST_COMPLETED)
+            if not command.done():
+                log.warning("%s is dropped. %s", work["id"], lease.result())
+                return
             reply = await self._report(work, "complete", output=command.result())
             if reply and reply.is_success:
                 log.info("%s is done, in %.1f s.", work["id"], time.monotonic() - began)
@@ -96,11 +97,20 @@ class Runner:
             log.warning("%s goes to the cloud. %s", work["id"], failure)
             await self._report(work, "give-back", reason=str(failure))
         except asyncio.CancelledError:
+            command.cancel()
             await self._about(work, "give-back", reason="It was stopped.")
             raise
         finally:
-            command.cancel()
-            await asyncio.gather(command, return_exceptions=True)
+            for task in (command, lease):
+                task.cancel()
+            await asyncio.gather(command, lease, return_exceptions=True)
+
+    async def _keep_alive(self, work: Work) -> str:
+        """Returns only when the lease is gone, with the reason."""
+        while True:
+            await asyncio.sleep(work["lease_seconds"] / BEATS_A_LEASE)
+            if (reply := await self._about(work, "heartbeat")) and not reply.is_success:
+                return _complaint(reply)
 
     async def _output(self, work: Work) -> dict[str, Any]:
         variables = {name: value for name, value in os.environ.items() if name != "TOLLBOOK_RUNNER_KEY"}
@@ -123,6 +133,8 @@ class Runner:
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
+            with suppress(TimeoutError):  # something that left its group may hold the pipe open
+                await asyncio.wait_for(child.communicate(), RETRY_SECONDS)
         if child.returncode:
             raise Failed(f"The command ended with status {child.returncode}.")
         with suppress(ValueError, RecursionError):

@@ -23,6 +23,7 @@ OUTPUT_TOO_LARGE = "output_too_large"
 LEASE_LAPSED = "lease_lapsed"
 RUNNER_FAILED = "runner_failed"
 EXPIRED = "expired"
+ANSWERS = {PROVIDER_ERROR, Reason.PROVIDER_TIMEOUT.value, Reason.NO_ANSWER.value}  # to a request that left
 WAITED_TOO_LONG = "It waited too long for its first attempt at the provider, and nothing is charged."
 
 
@@ -90,11 +91,19 @@ class Attempt:
         error, answer, again = self._judge(outcome)
         asked = self.call.exchange.headers.get("retry-after", "")[:9]
         wait = backoff(self.task, self.engine, int(asked) if asked.isdecimal() else 0) if again else None
-        # What the provider last said tells more than that it could not be reached again.
-        says_less = outcome.status is Status.NEVER_DISPATCHED and self.task.http_status
+        # How the last request that left ended tells more than that the next could not leave.
+        says_less = outcome.status is Status.NEVER_DISPATCHED and self.task.error in ANSWERS
         op = ending(self.task, outcome, error, None if says_less else answer, wait)
         op.duration_ms = self.call.duration_ms
         return op
+
+    def withdrawal(self) -> EndAttempt:
+        """For one that will not be sent, because its claim is in doubt. Even a last attempt is made up."""
+        outcome = Outcome(
+            status=Status.NEVER_DISPATCHED, detail="Its claim was not confirmed, so it was not sent."
+        )
+        answer = None if self.task.error in ANSWERS else Answer(message=outcome.detail)
+        return ending(self.task, outcome, Reason.METER_UNAVAILABLE.value, answer, retry_seconds=0)
 
     def _judge(self, outcome: Outcome) -> tuple[str, Answer, bool]:
         """The error if there is one, the answer to keep, and whether another try could end otherwise."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models import OuterRef, QuerySet, Subquery, Sum, Value
 from django.db.models.functions import Greatest
 from django.utils import timezone
@@ -135,12 +135,14 @@ def why_it_waits(task: Task) -> dict[str, str] | None:
 
 
 def _add(task: Task, engine_name: str, known: Catalog) -> None:
-    engine = Engine.objects.filter(name=clean(engine_name), retired_at=None).first()
+    # Both statements are written out, since building them would be half the work of a request.
+    find = "SELECT *, clock_timestamp() AS now FROM billing_engine WHERE name = %s AND retired_at IS NULL"
+    engine = next(iter(Engine.objects.raw(find, [clean(engine_name)])), None)
     if engine is None:
         names = ", ".join(engine.name for engine in engines_for(known, task.tenant_id, task.key_id)[:20])
         step = f"Use one of: {names}." if names else "Ask the operator for one."
         raise Refused(Reason.INVALID_REQUEST, f"There is no engine {clean(engine_name)}. {step}")
-    call, now = inputs.call_for(task, engine, known), leases.now()
+    call, now = inputs.call_for(task, engine, known), vars(engine)["now"]
     models = [demand.model for demand in call.plan.demands]
     limits.check_access(known, now, task.tenant_id, call.caller, engine.upstream, models)
     inputs.reservation(call, known)
@@ -148,7 +150,12 @@ def _add(task: Task, engine_name: str, known: Catalog) -> None:
     # Only the provider knows what an id stands for.
     task.offered_to = Venue.RUNNER if engine.runner_wait_seconds and not call.plan.refs else Venue.CLOUD
     task.engine, task.created_at, task.due_at, task.give_up_at = engine, now, now, now + MAX_WAIT
-    task.save(force_insert=True)
+    row = inputs.encode({field.attname: getattr(task, field.attname) for field in Task._meta.fields})
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO billing_task SELECT * FROM json_populate_record(NULL::billing_task, %s)",
+            [row.decode()],
+        )
 
 
 def _make_room(task: Task) -> None:

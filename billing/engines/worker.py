@@ -42,9 +42,7 @@ logger = logging.getLogger(__name__)
 class Worker:
     def __init__(self) -> None:
         self._stopping = False
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._run()), name="queued calls", daemon=True
-        )
+        self._thread = threading.Thread(target=self._keep_running, name="queued calls", daemon=True)
         self._running: dict[asyncio.Task[None], Task] = {}
         self._spooled: dict[Task, int] = {}
         self._claimers = defaultdict[int, leases.Claimer](leases.Claimer)
@@ -63,6 +61,14 @@ class Worker:
         self.stop()
         if self._thread.is_alive():
             self._thread.join()
+
+    def _keep_running(self) -> None:
+        while not self._stopping:
+            try:
+                asyncio.run(self._run())
+            except Exception:
+                logger.exception("Queued calls cannot be run. Trying again.")
+                time.sleep(GRACE_SECONDS)
 
     async def _run(self) -> None:
         self._freed, self._calm_at = asyncio.Event(), time.monotonic() + GRACE_SECONDS
@@ -107,7 +113,7 @@ class Worker:
             await in_thread(partial(claim.take, self._claimers[engine.pk], limit, but=but))
         except DatabaseError:
             # The commit is in doubt, so nothing is sent. Where it did go through, this frees the holds.
-            await asyncio.gather(*(self._writer.record(attempt.ending()) for attempt in claim.attempts))
+            await asyncio.gather(*(self._writer.record(attempt.withdrawal()) for attempt in claim.attempts))
             raise
         for attempt in claim.attempts:
             self._running[running := asyncio.create_task(self._attempt(attempt))] = attempt.task

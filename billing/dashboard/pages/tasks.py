@@ -9,7 +9,6 @@ from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.template.defaultfilters import truncatechars
 from django.views.decorators.http import require_POST
 
 from billing import catalog
@@ -101,11 +100,7 @@ def task(request: TenantRequest, tenant: Tenant, task_id: str) -> HttpResponse:
         "task": task,
         "wait": queue.why_it_waits(task),
         "history": task.history.all(),
-        "contents": [
-            (name, _laid_out(text), len(text) > SHOWN_CHARACTERS)
-            for name, text in reversed(shown.items())
-            if text
-        ],
+        "contents": [(name, *_laid_out(text)) for name, text in reversed(shown.items()) if text],
     }
     return render(request, "dashboard/task.html", context)
 
@@ -134,8 +129,9 @@ def _reply(task: Task) -> dict[str, str | None]:
     return {name: text for name, text in named.items() if text}
 
 
-def _laid_out(text: str) -> str:
+def _laid_out(text: str) -> tuple[str, bool]:
+    """As much of it as is shown, and whether there is more."""
     if len(text) <= SHOWN_CHARACTERS:
         with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.format(text)
-    return truncatechars(text, SHOWN_CHARACTERS)
+            text = msgspec.json.format(text)
+    return text[:SHOWN_CHARACTERS], len(text) > SHOWN_CHARACTERS

@@ -7,6 +7,7 @@ import pytest
 from billing import leases
 from billing.engines import claims, queue, sweeps, worker
 from billing.models import Engine, Task
+from providers.client import Client
 from tests.support.api import ok
 from tests.support.books import TenantFactory, account_of, problems, rows_of
 from tests.support.gateway import wait_for
@@ -78,6 +79,17 @@ def claim(name="mini", limit=50):
     one = claims.Claim(Engine.objects.get(name=name), process_id="a-worker")
     one.take(leases.Claimer(), limit)
     return one.attempts
+
+
+def sent(attempt):
+    """Its ending, which is yet to be booked."""
+
+    async def send():
+        async with Client() as client:
+            await attempt.send(client)
+
+    asyncio.run(send())
+    return attempt.ending()
 
 
 def lapse():

@@ -1,6 +1,5 @@
 """Workers that die, freeze or lose the database."""
 
-import asyncio
 import signal
 import subprocess
 
@@ -11,21 +10,9 @@ from billing import book, leases
 from billing.book import parking, reaper, store
 from billing.engines import claims, sweeps, worker
 from billing.models import Reservation, Task, TaskAttempt
-from providers.client import Client
-from tests.billing.engines.conftest import ONE_CALL, Gate, claim, lapse
+from tests.billing.engines.conftest import ONE_CALL, Gate, claim, lapse, sent
 from tests.support.api import ok
 from tests.support.gateway import wait_for
-
-
-def sent(attempt):
-    """Its ending, which is yet to be booked."""
-
-    async def send():
-        async with Client() as client:
-            await attempt.send(client)
-
-    asyncio.run(send())
-    return attempt.ending()
 
 
 def said(task):
@@ -121,7 +108,7 @@ def test_a_claim_whose_commit_is_in_doubt_is_not_sent_and_is_free(engine, provid
 
     take = claims.Claim.take
     monkeypatch.setattr(claims.Claim, "take", lose_the_answer)
-    engine()
+    engine(attempts=1)
     id = acme.enqueue()
     work()
 

@@ -57,7 +57,9 @@ def test_a_runners_work_is_booked_at_zero_with_its_usage_and_what_it_saved(api, 
 
     work = desktop.claim()
     assert (work["input"], acme.held) == (HELLO | {"model": MODEL, "max_completion_tokens": 1000}, 0)
-    assert desktop.say("heartbeat", work).status_code == 204
+    leased_until = Task.objects.get().due_at
+    desktop.say("heartbeat", work)
+    assert Task.objects.get().due_at > leased_until
     assert desktop.say("complete", work, output=REPLY).status_code == 204
 
     task, (row,) = acme.read(id), acme.rows

@@ -7,12 +7,12 @@ from decimal import Decimal
 import pytest
 from aiohttp import web
 
-from billing import leases
+from billing import book, leases
 from billing.engines import attempts, sweeps
 from billing.models import Alert, Task
 from providers.models import Upstream
 from tenants.models import ApiKey
-from tests.billing.engines.conftest import HELLO, MODEL, ONE_CALL, Customer, Gate, claim
+from tests.billing.engines.conftest import HELLO, MODEL, ONE_CALL, Customer, Gate, claim, sent
 from tests.support.api import ok, refused
 from tests.support.books import top_up
 from tests.support.gateway import free_port, wait_for
@@ -140,6 +140,18 @@ def test_an_error_that_the_deadline_or_its_kind_will_not_retry_is_the_outcome_an
     assert (task["output"], charges(acme), len(provider.received)) == (None, [("provider_error", "zero")], 1)
 
 
+def test_an_answer_outlasts_a_retry_that_cannot_leave(api, engine, provider, acme):
+    engine(attempts=2)
+    provider.reply_next(OVERLOADED, 503)
+    id = acme.enqueue()
+    book.apply_one(sent(*claim()))
+    Upstream.objects.update(base_url=f"http://127.0.0.1:{free_port()}")
+
+    book.apply_one(sent(*claim()))
+
+    assert (acme.read(id)["error"]["http_status"], charges(acme)[1]) == (503, ("never_dispatched", "zero"))
+
+
 @pytest.mark.parametrize("notice", [claim, sweeps.move_on])
 def test_a_retry_that_is_claimed_too_late_ends_with_the_last_error(engine, provider, acme, work, notice):
     engine(backoff_seconds=60)
@@ -185,7 +197,7 @@ def test_the_deadline_cuts_an_attempt_that_would_outlast_it(engine, provider, ac
 
     task = acme.ended(id)
 
-    assert task["state"] == "failed"
+    assert task["state"] == "failed"  # long before its timeout
     assert sum(row.basis == "floor" for row in acme.rows) == len(provider.received) <= 1
 
 
