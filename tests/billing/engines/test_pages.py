@@ -115,6 +115,8 @@ def test_the_admin_makes_a_runners_key_and_shows_what_runners_saved(api, engine,
     desktop.say("complete", desktop.claim(), output=REPLY)
 
     assert work["id"] == id
+    record = f"/t/{acme.tenant.slug}/records/{Task.objects.get(state='succeeded').req_id}"
+    assert "no provider billed it" in client_as("viewer", acme.tenant).get(record).text
     for url in ("/admin/runners/", "/admin/usage?by=venue"):
         assert "$0.00045" in operator.get(url).text
     operator.post(f"/admin/runners/{desktop.id}/edit", terms | {"tenants": acme.tenant.slug})

@@ -21,7 +21,9 @@ OVERLOADED = json.dumps({"error": {"code": "overloaded", "message": "Busy, says 
 
 
 async def silence(request):
-    await asyncio.sleep(3600)
+    while request.transport:
+        await asyncio.sleep(0.02)
+    return web.Response()
 
 
 def waits_for(customer, id, code):
