@@ -44,3 +44,7 @@ class Repair(models.Model):
     amount = credits_field()
     state = models.TextField(choices=State, default=State.OFFERED)
     operation = models.BinaryField()
+
+    @property
+    def after_a_refund(self) -> bool:
+        return self.amount != self.floor_credits - self.credits

@@ -114,7 +114,9 @@ def _followed(table: dict[str, Any], entry: object) -> Entry | None:
         if not isinstance(entry, dict):
             raise TypeError("it is not an object")
         if "alias_of" not in entry:
-            return entry
+            return entry | {
+                name: str(entry.get(name)).strip().lower() for name in ("litellm_provider", "mode")
+            }
         if (entry := table.get(entry["alias_of"])) is None:
             return None
     raise ValueError("its aliases run in a circle")
@@ -152,7 +154,9 @@ def _row(key: str, entry: Entry) -> Row | None:
             prices[name] = _number(name, multiplier, Decimal(100))
             if not prices[name]:
                 raise ValueError(f"{name} is 0, which would make calls free")
-    prices |= {name: Decimal(n) for name in fields.LIMITS if isinstance(n := entry.get(name), int) and n > 0}
+    for name in fields.LIMITS:
+        if isinstance(n := entry.get(name), int | Decimal) and Decimal(n).is_finite() and 1 <= n < 10**12:
+            prices[name] = Decimal(int(n))
     off_peak = entry.get("off_peak_pricing") or {}
     if "weekday_timezone" in off_peak:  # no provider of ours counts its days outside UTC
         off_peak = {}

@@ -14,6 +14,7 @@ from providers.models import PriceSnapshot
 from providers.prices.rows import Row
 
 BUNDLED_FILE = files("providers.prices") / "bundled" / "litellm.json.gz"
+COPIED_UNDER = ("openai", "anthropic")  # the providers whose models have bare keys in the table
 
 
 class _Contents(msgspec.Struct):
@@ -38,6 +39,11 @@ class Snapshot:
     def updated(self, rows: dict[str, Row], made_on: date) -> "Snapshot":
         """A new snapshot. A model that the rows lack keeps its price, so no import stops anyone's calls."""
         kept = {key: row for key in self._rows.keys() - rows.keys() if (row := self.row(key))}
+        for key, row in kept.items():
+            # A copy under the provider's name is looked up first, so it must not hide its model's new price.
+            provider, _, model = key.partition("/")
+            if provider in COPIED_UNDER and model in rows and row == self.row(model):
+                kept[key] = rows[model]
         return self.of(kept | rows, made_on)
 
     def row(self, key: str) -> Row | None:

@@ -152,7 +152,7 @@ def _repairs(run: Reconciliation, totals: dict[str, Any]) -> Iterator[str]:
             [
                 *(repair.req_id, repair.tenant.slug, repair.model, repair.ground, _usd(repair.cost_usd)),
                 *(formats.credits(repair.floor_credits, 4), formats.credits(repair.credits, 4)),
-                formats.signed(repair.amount, 4),
+                "after a refund " * repair.after_a_refund + formats.signed(repair.amount, 4),
             ]
             for repair in run.repairs.select_related("tenant").order_by("id")[:SHOWN]
         ),

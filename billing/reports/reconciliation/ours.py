@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
-from django.db import connection, models
+from django.db import connection, models, transaction
 from msgspec import Struct
 from psycopg.sql import quote
 
@@ -166,7 +166,8 @@ class Ours:
 
 def _fetch(shape: Any, select: str) -> list[Any]:
     names = ", ".join(f'"{name}"' for name in shape._fields)
-    with connection.cursor() as cursor:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL jit = off")  # the planner expects a hundred items in each row
         cursor.execute(
             f"SELECT coalesce(json_agg({fold.columns(names)}), '[]')::text FROM ({select}) q ({names})"
         )

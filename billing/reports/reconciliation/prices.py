@@ -28,9 +28,7 @@ def explain(days: Sequence[Cell], table: Table) -> None:
             why = "Another kind of token agrees, so the calls are the same."
         elif any(abs(other - gap) <= abs(gap) * ALIKE for other in beside):
             why = "The day beside this one differs by about the same share."
-        elif gap < MAX_FACTOR and (
-            _is_round(gap, cell, table) or (not beside and (gap > 0 or cell.day < table.today))
-        ):
+        elif _may_be_a_price(cell, gap, table, alone=not beside):
             other = "spend bypassed Tollbook" if gap > 0 else "the file leaves some calls out"
             why = f"If our price is right, {other}."
         else:
@@ -42,10 +40,10 @@ def explain(days: Sequence[Cell], table: Table) -> None:
 def _implied_by(cell: Cell, gap: Decimal, table: Table) -> list[ImpliedPrice]:
     """For each kind of token where the file splits them, and else for all alike."""
     if not _is_split(cell):
-        return [_implied(part, 1 + gap) for part in cell.booked.values() if _has_price(part)]
+        return [_implied(part, 1 + gap) for _, part in sorted(cell.booked.items()) if _has_price(part)]
     return [
         _implied(part, cell.billed_for(unit).usd / part.usd)
-        for unit, part in cell.booked.items()
+        for unit, part in sorted(cell.booked.items())
         if _has_price(part) and not _agrees(cell, unit, table)
     ]
 
@@ -81,7 +79,7 @@ def _explain_quoted(cell: Cell, table: Table) -> bool:
     if not parts or not all(part.counted and part.quantity for part in parts):
         return False
     usd, implied = ZERO, []
-    for unit, ours in cell.booked.items():
+    for unit, ours in sorted(cell.booked.items()):
         lines, theirs = [part for part in parts if part.unit == unit], cell.billed_for(unit)
         if not lines or not _has_price(ours):
             continue
@@ -121,6 +119,13 @@ def _gap(cell: Cell, table: Table) -> Decimal:
         return ZERO
     likely_usd = sum(doubt.likely_usd for doubt in cell.doubts.values()) if left > 0 else 0
     return (left - likely_usd) / _base(cell)
+
+
+def _may_be_a_price(cell: Cell, gap: Decimal, table: Table, *, alone: bool) -> bool:
+    if table.names_no_model or not 1 < (1 + gap) * MAX_FACTOR <= MAX_FACTOR**2:
+        return False
+    # No other day shows our price to be right. Today's file may just be behind.
+    return _is_round(gap, cell, table) or (alone and (gap > 0 or cell.day < table.today))
 
 
 def _is_round(gap: Decimal, cell: Cell, table: Table) -> bool:

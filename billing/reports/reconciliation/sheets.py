@@ -181,7 +181,11 @@ class Sheet(Invoice):
 
     def _is_no_line(self, cells: list[str], total: Decimal) -> bool:
         """Whether a row without a date is empty, a note, the header again or a total."""
-        if not self._has_figure(cells) or any(_TOTAL.match(cell.strip()) for cell in cells):
+        if not self._has_figure(cells):
+            return True
+        when = cells[self._columns["date"]].strip()
+        labels = [when] if any(map(str.isdigit, when)) else cells
+        if any(_TOTAL.match(cell.strip()) for cell in labels):
             return True
         filled = [cell for cell in cells if cell.strip()]
         sums = {total / CENT if self._in_cents else total}

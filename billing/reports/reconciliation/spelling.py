@@ -1,6 +1,7 @@
 """Dates and numbers as people and spreadsheets write them. What has two readings is never guessed."""
 
 import re
+import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -135,7 +136,7 @@ def number_of(text: str, mark: str) -> Decimal:
 
 def number_readings(text: str) -> dict[str, Decimal]:
     """The number that the text means with each decimal mark that makes one."""
-    text = _DECORATION.sub("", text).replace("−", "-").removeprefix("+")
+    text = _DECORATION.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-").removeprefix("+")
     if text in ("-", "–"):  # an accountant's zero
         text = "0"
     elif text.startswith("(") and text.endswith(")"):

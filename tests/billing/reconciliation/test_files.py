@@ -80,6 +80,7 @@ def bucket(amount, start="2026-03-02T00:00:00Z"):
             "A3 (row 3, 'date'): '03/14/2026' is not a day in the order dmy",
         ),
         (HEADER + "2026-03-02,o3,1\n,o3,1", "A3 (row 3, 'date') is empty"),
+        ("date,model,amount,project\n2026-03-32,o3,1,Total Recall", "is not a day"),
         (HEADER + "2026-03-02,o3,", "C2 (row 2, 'amount') is empty"),
         (HEADER + "2026-03-02,o3,NaN", "is not a number"),
         (HEADER + "2026-03-02,o3,€5", "of US dollars"),

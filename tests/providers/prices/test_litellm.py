@@ -1,10 +1,12 @@
 import json
 import zipfile
+from datetime import date
 from decimal import Decimal
 
 import pytest
 
 from providers.prices import litellm
+from providers.prices.snapshots import Snapshot
 
 CHAT = {
     "litellm_provider": "groq",
@@ -94,3 +96,18 @@ def test_a_correction_applies_only_while_the_table_has_the_fault(read, listed, e
 def test_a_broken_table_is_refused_with_its_cause(read, table, cause):
     with pytest.raises(litellm.BrokenTable, match=cause):
         read(table)
+
+
+def test_a_table_that_was_typed_or_saved_by_another_program_reads_the_same(read):
+    entry = CHAT | {"litellm_provider": "openai", "max_output_tokens": 16384}
+    typed = entry | {"litellm_provider": " OpenAI", "mode": "Chat", "max_output_tokens": 16384.0}
+
+    assert read({"m1": typed}) == read({"m1": entry})
+
+
+def test_an_entry_that_names_no_provider_still_changes_the_price_that_is_looked_up(read):
+    old = Snapshot.of(read({"m1": CHAT | {"litellm_provider": "openai"}}), date(2027, 1, 1))
+
+    new = old.updated(read({"m1": {"input_cost_per_token": 5e-06}}), date(2027, 1, 2))
+
+    assert new.row("openai/m1").prices["input_cost_per_token"] == Decimal("0.000005")
