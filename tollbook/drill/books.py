@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from tollbook.drill.patches import SILENCE_SECONDS
-from tollbook.drill.requests import HIDING, Ending, Kind, Request, Twist
+from tollbook.drill.requests import BY_CALLER, HIDING, Ending, Kind, Request
 
 ZERO = Decimal(0)
 AFTER_LEAVING_SECONDS = 15  # for so long, the call of a caller that left may still be in flight
@@ -24,6 +24,7 @@ class Check(StrEnum):
     FLOORS = "A floor stands only where the outcome could not be known"
     RESERVED = "No call left unpaid for, or twice"
     LIVE = "No live call was reaped or cut off"
+    QUEUED = "Every queued call ran to its answer, and was sent again only for a reason"
     TOP_UPS = "Every top-up is booked once"
     BALANCES = "Every balance is its top-ups less its charges"
     HELD = "Nothing stays held"
@@ -113,41 +114,59 @@ def failed_checks(entry: Entry) -> Iterator[Check]:
         if [row.amount for row in entry.rows] != [request.credits]:
             yield Check.TOP_UPS
         return
-
-    actual, floors = entry.at("actual"), entry.at("floor")
-    rate = request.tenant.credits_per_usd
-    due = Counter((usd, (usd * rate).quantize(Decimal("1e-9"), ROUND_UP)) for usd in request.bills)
-    booked = Counter((row.cost.usd or ZERO, row.charge.credits) for row in actual if row.charge.credits)
-    unmatched, invented = (due - booked).total(), (booked - due).total()
-    adds_up = entry.charged == sum(row.charge.credits for row in entry.standing)
-
-    if request.ending is Ending.ANSWERED:
-        # A job is acknowledged before it is charged.
-        told = request.told_credits if request.kind is not Kind.JOB else None
-        told_right = told is None or Decimal(told) == entry.charged
-        if unmatched or invented or floors or not (len(entry.standing) == 1 and adds_up and told_right):
-            yield Check.ANSWERED
-    elif unmatched > sum(row.charge.credits > 0 for row in floors) or not adds_up:
-        yield Check.BILLED
-    elif invented or (request.ending is Ending.REFUSED and entry.charged):
-        yield Check.UNBILLED
-    elif request.twist not in HIDING and not all(entry.killed and _reaped(row, request) for row in floors):
-        yield Check.FLOORS
-
+    if failed := _misbooked(entry):
+        yield failed
     if request.received > len({row.req_id for row in entry.rows}) or (
         request.received and not request.tenant.funded
     ):
         yield Check.RESERVED
-    # The closing event waits for the settlement, so a floor before it was not the gateway's own doing.
-    reaped = any(row.charge.basis == "floor" and row.ts.timestamp() < request.ended_at for row in entry.rows)
-    unanswered = request.received and request.ending in (Ending.CUT_OFF, Ending.FAILED)
-    if reaped if request.ending is Ending.ANSWERED else (unanswered and not (entry.killed or request.twist)):
-        yield Check.LIVE
+    if _interrupted(entry):
+        yield Check.QUEUED if request.kind is Kind.QUEUED else Check.LIVE
+
+
+def _misbooked(entry: Entry) -> Check | None:
+    request, floors = entry.request, entry.at("floor")
+    rate = request.tenant.credits_per_usd
+    due = Counter((usd, (usd * rate).quantize(Decimal("1e-9"), ROUND_UP)) for usd in request.bills)
+    booked = Counter(
+        (row.cost.usd or ZERO, row.charge.credits) for row in entry.at("actual") if row.charge.credits
+    )
+    unmatched, invented = (due - booked).total(), (booked - due).total()
+    adds_up = entry.charged == sum(row.charge.credits for row in entry.standing)
+
+    if request.ending is Ending.ANSWERED:
+        if request.kind is Kind.QUEUED:  # its earlier attempts are judged as any unanswered call is
+            once = booked.total() == 1
+        else:
+            told = request.told_credits if request.kind is not Kind.JOB else None  # a job is charged later
+            once = len(entry.standing) == 1 and not (unmatched or floors)
+            once = once and (told is None or Decimal(told) == entry.charged)
+        if invented or not (once and adds_up):
+            return Check.ANSWERED
+    if unmatched > sum(row.charge.credits > 0 for row in floors) or not adds_up:
+        return Check.BILLED
+    if invented or (request.ending is Ending.REFUSED and entry.charged):
+        return Check.UNBILLED
+    if request.twist not in HIDING and not all(entry.killed and _reaped(row, request) for row in floors):
+        return Check.FLOORS
+    return None
+
+
+def _interrupted(entry: Entry) -> bool:
+    request = entry.request
+    excused = entry.killed or request.twist
+    if request.kind is Kind.QUEUED:
+        return request.ending is not Ending.ANSWERED or (request.received > 1 and not excused)
+    if request.ending is Ending.ANSWERED:
+        return any(
+            row.charge.basis == "floor" and row.ts.timestamp() < request.ended_at for row in entry.rows
+        )
+    return request.received > 0 and request.ending in (Ending.CUT_OFF, Ending.FAILED) and not excused
 
 
 def _reaped(floor: Row, request: Request) -> bool:
     """A process that was killed books nothing, so any earlier floor has another cause."""
-    return floor.ts.timestamp() > request.sent_at + SILENCE_SECONDS - 0.01
+    return request.kind is Kind.QUEUED or floor.ts.timestamp() > request.sent_at + SILENCE_SECONDS - 0.01
 
 
 def story(entry: Entry) -> str:
@@ -155,7 +174,7 @@ def story(entry: Entry) -> str:
     request = entry.request
     if request.ending is Ending.ANSWERED:
         return f"Answered {request.kind}"
-    if request.twist in (Twist.LEAVES, Twist.STOPS_READING, Twist.STOPS_SENDING):
+    if request.twist in BY_CALLER:
         return "Caller left or stalled"
     if request.received and request.twist:
         return "Provider failed"

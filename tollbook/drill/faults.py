@@ -5,7 +5,7 @@ import resource
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -20,21 +20,22 @@ from tollbook.drill.site import Site, family, kill, until
 from tollbook.drill.traffic import Traffic
 
 RELAYED = (Kind.CALL, Kind.STREAM, Kind.JOB)
+BILLABLE = (*RELAYED, Kind.QUEUED)
+WORKERS = ("worker --queue ticks", "worker --queue work")
 
 
 class Storm:
     def __init__(self, site: Site, traffic: Traffic) -> None:
         self.site, self.traffic = site, traffic
         self.gateway_kills: list[float] = []
+        self.worker_kills: list[float] = []
 
-    async def land(
-        self, kind: Kind, twist: Twist | None = None, gate: threading.Event | None = None
-    ) -> Request:
+    async def land(self, kind: Kind, twist: Twist) -> None:
         """Send such requests until one gets as far as its twist."""
         while True:
-            await self.traffic.send(request := self.traffic.new(kind, twist, gate))
-            if request.received or request.ending is Ending.LEFT:
-                return request
+            await self.traffic.send(request := self.traffic.new(kind, twist))
+            if request.received or request.ending in (Ending.LEFT, Ending.ACCEPTED):
+                return
 
     async def served_again(self) -> None:
         while True:
@@ -43,42 +44,49 @@ class Storm:
                 return
 
     @asynccontextmanager
-    async def in_flight(self) -> AsyncIterator[threading.Event]:
+    async def in_flight(self, kinds: Sequence[Kind] = BILLABLE) -> AsyncIterator[threading.Event]:
         """A request of each kind is at its provider, which answers when the gate is set or the block ends."""
         gate = threading.Event()
 
+        async def reaches(request: Request) -> bool:
+            sending = tasks.create_task(self.traffic.send(request))
+            if request.kind is Kind.QUEUED:
+                await sending  # it is delivered until it is accepted, which a fault would hold up
+            await until(
+                lambda: request.received or (sending.done() and request.ending is not Ending.ACCEPTED)
+            )
+            return request.received > 0
+
         async def hold(kind: Kind) -> None:
-            while True:
-                sending = tasks.create_task(self.traffic.send(request := self.traffic.new(kind, gate=gate)))
-                await until(lambda: request.received or sending.done())  # noqa: B023 (it is awaited here)
-                if request.received:
-                    return
+            while not await reaches(self.traffic.new(kind, gate=gate)):
+                pass
 
         async with asyncio.TaskGroup() as tasks:
             try:
-                await asyncio.gather(*map(hold, RELAYED))
+                await asyncio.gather(*map(hold, kinds))
                 yield gate
             finally:
                 gate.set()
 
-    def kill_gateways(self, processes: Sequence[psutil.Process]) -> None:
-        self.gateway_kills.append(time.time())
-        kill(processes)
-        self.gateway_kills.append(time.time())
+
+def kill_at(times: list[float], processes: Sequence[psutil.Process]) -> None:
+    times.append(time.time())
+    kill(processes)
+    times.append(time.time())
 
 
 async def gateway_killed(storm: Storm, random: Random) -> None:
     gateways = await storm.site.gateways()
-    async with storm.in_flight():
-        storm.kill_gateways(random.sample(gateways, random.randint(1, len(gateways))))
+    async with storm.in_flight(RELAYED):
+        kill_at(storm.gateway_kills, random.sample(gateways, random.randint(1, len(gateways))))
 
 
-async def gateway_stopped(storm: Storm, random: Random) -> None:
-    server = await storm.site.part("serve")
-    async with storm.in_flight():
-        server.terminate()
+async def stopped(verb: str, kinds: Sequence[Kind], storm: Storm, random: Random) -> None:
+    async with storm.in_flight(kinds):
+        process = await storm.site.part(verb)
+        process.terminate()
         await asyncio.sleep(random.uniform(0.3, 1))
-    await until(lambda: not server.is_running())
+    await until(lambda: not process.is_running())
 
 
 async def database_killed(storm: Storm, random: Random) -> None:
@@ -94,7 +102,7 @@ async def host_killed(storm: Storm, random: Random) -> None:
     async with storm.in_flight():
         storm.site.kill_database()
     await asyncio.sleep(random.uniform(0, 0.5))
-    storm.kill_gateways(family(server))
+    kill_at(storm.gateway_kills, family(server))
     await storm.site.start_database()
 
 
@@ -113,15 +121,21 @@ async def database_silent(storm: Storm, random: Random) -> None:
 
 
 async def commit_cut(storm: Storm, random: Random) -> None:
-    """At a reservation, at its end and at a top-up; with the commit lost, and with only its answer lost."""
-    link, traffic = storm.site.link, storm.traffic
-    aims = [(random.choice(RELAYED), 0), (random.choice(RELAYED), 1), (Kind.TOP_UP, 0)]
+    """At each commit in a request's life; with the commit lost, and with only its answer lost."""
+    commits = {random.choice(RELAYED): 2, Kind.QUEUED: 3, Kind.TOP_UP: 1}
+    aims = [(kind, spared) for kind, count in commits.items() for spared in range(count)]
     for (kind, spared), committed in product(aims, (False, True)):
-        link.cut = None
-        while not (link.cut and link.cut.made):
-            request = traffic.new(kind)
-            link.cut = Cut(request.mark.encode(), spared, committed)
-            await traffic.send(request)
+        while not await _cut(storm, storm.traffic.new(kind), spared, committed):
+            pass
+
+
+async def _cut(storm: Storm, request: Request, spared: int, committed: bool) -> bool:
+    cut = storm.site.link.cut = Cut(request.mark.encode(), spared, committed)
+    await storm.traffic.send(request)
+    if request.ending is Ending.ACCEPTED:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(until(lambda: cut.made), 3)
+    return cut.made
 
 
 async def disk_full(storm: Storm, random: Random) -> None:
@@ -141,11 +155,16 @@ async def disk_full(storm: Storm, random: Random) -> None:
         gateway.rlimit(resource.RLIMIT_FSIZE, usual)
 
 
-async def part_killed(verb: str, storm: Storm, random: Random) -> None:
-    process = await storm.site.part(verb)
-    kill([process])
-    await until(lambda: not process.is_running())
-    await storm.site.part(verb)
+async def worker_killed(storm: Storm, random: Random) -> None:
+    async with storm.in_flight([Kind.QUEUED]):
+        workers = [await storm.site.part(verb) for verb in WORKERS]
+        kill_at(storm.worker_kills, workers)
+    await until(lambda: not any(worker.is_running() for worker in workers))
+
+
+async def beat_killed(storm: Storm, random: Random) -> None:
+    kill([beat := await storm.site.part("beat")])
+    await until(lambda: not beat.is_running())
 
 
 async def broker_lost(storm: Storm, random: Random) -> None:
@@ -156,7 +175,8 @@ async def broker_lost(storm: Storm, random: Random) -> None:
 async def twisted(twists: Sequence[Twist], storm: Storm, random: Random) -> None:
     if Twist.GARBAGE in twists:
         storm.traffic.replicate.garbled_polls += 3
-    await asyncio.gather(*(storm.land(kind, twist) for kind in RELAYED for twist in twists))
+    kinds = RELAYED if Twist.LEAVES in twists else BILLABLE
+    await asyncio.gather(*(storm.land(kind, twist) for kind in kinds for twist in twists))
 
 
 async def client_stalls(storm: Storm, random: Random) -> None:
@@ -176,14 +196,15 @@ SERVICE = "service"  # after each fault of this lane, the drill waits until call
 
 FAULTS = {
     "gateway-killed": Fault(gateway_killed, 3, SERVICE),
-    "gateway-stopped": Fault(gateway_stopped, 1, SERVICE),
+    "gateway-stopped": Fault(partial(stopped, "serve", RELAYED), 1, SERVICE),
     "database-killed": Fault(database_killed, 2, SERVICE),
     "host-killed": Fault(host_killed, 1, SERVICE),
     "database-silent": Fault(database_silent, 0.5, SERVICE),
     "commit-cut": Fault(commit_cut, 4, SERVICE),
     "disk-full": Fault(disk_full, 1, SERVICE),
-    "worker-killed": Fault(partial(part_killed, "worker --queue ticks"), 2, "ticks"),
-    "beat-killed": Fault(partial(part_killed, "beat"), 1, "beat"),
+    "worker-killed": Fault(worker_killed, 1.5, "worker"),
+    "worker-stopped": Fault(partial(stopped, WORKERS[1], [Kind.QUEUED]), 0.5, "worker"),
+    "beat-killed": Fault(beat_killed, 1, "beat"),
     "broker-lost": Fault(broker_lost, 1, "broker"),
     "provider-timeout": Fault(partial(twisted, [Twist.TIMEOUT]), 2),
     "provider-reset": Fault(partial(twisted, [Twist.RESET, Twist.EARLY_RESET]), 2),

@@ -15,11 +15,11 @@ OVERLAP_BYTES = 32  # so that a word which two chunks share is still found
 
 @dataclass
 class Cut:
-    """At the commit of a gateway's transaction that mentions `mark`."""
+    """At the commit of a transaction that mentions `mark`."""
 
     mark: bytes
     spared: int  # so many such commits pass first
-    committed: bool  # whether the server gets the commit. The gateway never hears.
+    committed: bool  # whether the server gets the commit. The client never hears.
     made: bool = False
 
 
@@ -72,7 +72,7 @@ class Link:
         try:
             while data:
                 await passes.wait()
-                if is_gateway and (cut := self.cut) and not cut.made:
+                if (cut := self.cut) and not cut.made:
                     recent = recent[-OVERLAP_BYTES:] + data
                     mentioned = cut if cut.mark in recent else mentioned
                     if mentioned is cut and b"COMMIT" in recent:

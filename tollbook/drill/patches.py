@@ -21,6 +21,7 @@ SHORTER_WAITS = {
     "billing.book.reaper:BEAT_SECONDS": 0.5,
     "billing.book.reaper:SILENCE": timedelta(seconds=SILENCE_SECONDS),
     "billing.book.reaper:GRACE": timedelta(seconds=5),
+    "billing.engines.claims:LEASE_SECONDS": 7,
     "billing.jobs.shifts:LEASE_SECONDS": 5,
     "billing.jobs.shifts:RENEW_SECONDS": 1,
 }

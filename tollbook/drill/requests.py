@@ -16,6 +16,7 @@ class Kind(StrEnum):
     CALL = "calls"
     STREAM = "streams"
     JOB = "jobs"
+    QUEUED = "queued calls"
     TOP_UP = "top-ups"
 
 
@@ -34,6 +35,7 @@ class Twist(StrEnum):
     STOPS_SENDING = "caller stops sending"
 
 
+BY_CALLER = {Twist.LEAVES, Twist.STOPS_READING, Twist.STOPS_SENDING}
 # After these, nobody but the provider can know what it billed.
 HIDING = {Twist.TIMEOUT, Twist.RESET, Twist.EARLY_RESET, Twist.GARBAGE, Twist.NOT_HTTP}
 
@@ -46,6 +48,7 @@ class Ending(StrEnum):
     FAILED = "failed"  # any other error, or a reply that was no answer
     CUT_OFF = "cut off"
     LEFT = "left"
+    ACCEPTED = "accepted"  # a queued call, until it is known to have succeeded
 
 
 class Tenant(Struct):
@@ -81,6 +84,11 @@ class Request(Struct, gc=False):
     def mark(self) -> str:
         """It is in the prompt and in a tag, so both sets of books have it even if no reply came."""
         return f"drill-{self.number:08}"
+
+    @property
+    def upstream(self) -> str:
+        """Also the name of its engine."""
+        return f"{self.provider}-hasty" if self.twist is Twist.TIMEOUT else self.provider
 
     @property
     def credits(self) -> Decimal:

@@ -14,12 +14,13 @@ from random import Random
 from tollbook.drill import books, report
 from tollbook.drill.books import Check, Entry, Problem, Row
 from tollbook.drill.faults import FAULTS, SERVICE, Planned, Storm
+from tollbook.drill.requests import Ending, Kind
 from tollbook.drill.site import Site, until
 from tollbook.drill.traffic import OPENING_CREDITS, Traffic
 
 FAULT_SECONDS = 120  # a fault that has not ended by then has stopped the service for good
 CALM_SECONDS = 30  # open work that has not moved for so long is stuck
-LISTS = ("status", "capabilities", "upstreams", "keys", "jobs", "audit-log")
+LISTS = ("status", "capabilities", "upstreams", "keys", "jobs", "engines", "tenants/acme/tasks", "audit-log")
 OWN_SECRETS = ("secret.key", "encryption.key")
 
 
@@ -128,14 +129,14 @@ class Drill:
             async for line in traffic.export(tenant):
                 row = books.read_row(line)
                 rows[tenant.slug, row.mark].append(row)
-        entries = [
-            Entry(
-                request,
-                rows[request.tenant.slug, request.mark],
-                books.was_killed(request, storm.gateway_kills),
+        entries, answered = [], storm.site.answered_tasks()
+        for request in traffic.requests:
+            if request.mark in answered:
+                request.ending, request.ended_at = Ending.ANSWERED, answered[request.mark]
+            kills = storm.worker_kills if request.kind is Kind.QUEUED else storm.gateway_kills
+            entries.append(
+                Entry(request, rows[request.tenant.slug, request.mark], books.was_killed(request, kills))
             )
-            for request in traffic.requests
-        ]
         for tenant in traffic.tenants:
             charged = sum(entry.charged for entry in entries if entry.request.tenant is tenant)
             due = (OPENING_CREDITS if tenant.funded else 0) - charged

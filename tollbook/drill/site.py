@@ -30,6 +30,7 @@ KEPT_VARIABLES = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PY
 OPEN_WORK = {
     "holds": "SELECT count(*) FROM billing_reservation",
     "pending jobs": "SELECT count(*) FROM billing_job WHERE due_at IS NOT NULL",
+    "queued calls": "SELECT count(*) FROM billing_task WHERE ended_at IS NULL",
     "parked operations": "SELECT count(*) FROM billing_parkedoperation",
 }
 
@@ -152,6 +153,12 @@ class Site:
             counts = {"entries in the spool": len(spool)}
             counts |= {name: database.execute(query).fetchall()[0][0] for name, query in OPEN_WORK.items()}
         return {name: count for name, count in counts.items() if count}
+
+    def answered_tasks(self) -> dict[str, float]:
+        """The marks of the queued calls that have an output, and when they ended."""
+        query = "SELECT tags->>'mark', ended_at FROM billing_task WHERE state = 'succeeded' AND output IS NOT NULL"
+        with psycopg.connect(self.cluster.url) as database:
+            return {mark: ended_at.timestamp() for mark, ended_at in database.execute(query)}
 
     def _start_redis(self) -> None:
         self._redis = self._start(

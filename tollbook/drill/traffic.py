@@ -17,7 +17,8 @@ from tollbook.drill.leaks import Secrets
 from tollbook.drill.requests import Ending, Kind, Request, Tenant, Twist, wire_form
 from tollbook.drill.site import until
 
-SHARES = {Kind.CALL: 60, Kind.STREAM: 34, Kind.JOB: 4, Kind.TOP_UP: 1}
+SHARES = {Kind.CALL: 60, Kind.STREAM: 34, Kind.JOB: 3, Kind.QUEUED: 2, Kind.TOP_UP: 1}
+PROVIDERS = {Kind.JOB: "replicate", Kind.QUEUED: "openai"}
 OPENING_CREDITS = 10**7
 BACK_OFF_SECONDS = 0.2
 STALL_SECONDS = 7  # longer than the gateway waits for a caller that lags
@@ -75,6 +76,15 @@ class Traffic:
             await self.api(
                 "upstreams", name=f"{name}-hasty", timeout_seconds=providers.HASTY_SECONDS, **upstream
             )
+        engine = {
+            "upstream": "openai",
+            "model": "gpt-4o-mini",
+            "max_output_tokens": 1000,
+            "pause_after": 1000,
+        }
+        retries = {"attempts": 10, "backoff_seconds": 0.1, "deadline_seconds": 3600}
+        for name, seconds in ("openai", 100), ("openai-hasty", providers.HASTY_SECONDS):
+            await self.api("engines", name=name, timeout_seconds=seconds, **engine, **retries)
         for tenant in self.tenants:
             slug = tenant.slug
             await self.api("tenants", slug=slug, name=slug.title(), operator_exempt=tenant.exempt)
@@ -112,9 +122,9 @@ class Traffic:
         random = Random(f"{self._seed}:{len(self.requests)}")
         kind = kind or random.choices(list(SHARES), list(SHARES.values()))[0]
         tenant = tenant or random.choices(self.tenants, [tenant.share for tenant in self.tenants])[0]
-        if kind is Kind.TOP_UP and not tenant.funded:
+        if kind in (Kind.TOP_UP, Kind.QUEUED) and not tenant.funded:
             tenant = self.tenants[0]
-        provider = (self.replicate if kind is Kind.JOB else random.choice(self._languages)).provider
+        provider = PROVIDERS.get(kind) or random.choice(self._languages).provider
         request = Request(len(self.requests), kind, tenant, provider, random.getrandbits(32), twist, gate)
         self.requests.append(request)
         return request
@@ -126,26 +136,27 @@ class Traffic:
     async def send(self, request: Request) -> None:
         request.sent_at = time.time()
         try:
-            await (self._top_up if request.kind is Kind.TOP_UP else self._call)(request)
+            await {Kind.TOP_UP: self._top_up, Kind.QUEUED: self._queue}.get(request.kind, self._call)(request)
         except BROKEN:
             request.ending = request.ending or Ending.CUT_OFF
         request.ended_at = time.time()
-        if request.ending is not Ending.ANSWERED and request.tenant.funded:
+        if request.ending not in (Ending.ANSWERED, Ending.ACCEPTED) and request.tenant.funded:
             await asyncio.sleep(BACK_OFF_SECONDS)
 
     async def _call(self, request: Request) -> None:
         path, body, closing = wire_form(request)
-        upstream = f"{request.provider}-hasty" if request.twist is Twist.TIMEOUT else request.provider
         headers = {"content-type": "application/json", "x-tollbook-tags": f"mark={request.mark}"}
         headers |= {"authorization": f"Bearer {request.tenant.key}"}
-        post = self._post(request, f"/p/{upstream}{path}", json.dumps(body).encode(), headers, closing)
+        post = self._post(
+            request, f"/p/{request.upstream}{path}", json.dumps(body).encode(), headers, closing
+        )
         if request.twist is Twist.LEAVES and request.kind is not Kind.STREAM:
             await self._leave_before_the_reply(request, asyncio.create_task(post))
             return
         text = await post
         if request.kind is Kind.JOB and request.ending is Ending.ANSWERED and request.seed % 3 == 0:
             # Its own poll races the poller's.
-            own_poll = f"/p/{upstream}/v1/predictions/{json.loads(text)['id']}"
+            own_poll = f"/p/{request.upstream}/v1/predictions/{json.loads(text)['id']}"
             async with self._http.get(own_poll, headers=headers) as reply:
                 self._note(request, reply, await reply.read())
 
@@ -191,10 +202,20 @@ class Traffic:
             request.gate.set()
 
     async def _top_up(self, request: Request) -> None:
-        """As a payment system would deliver it: until it is acknowledged, and sometimes once more."""
-        url = f"/api/v1/tenants/{request.tenant.slug}/top-ups"
         body = {"credits": str(request.credits), "reference": request.mark}
-        headers = {**self._as_operator, "idempotency-key": request.mark}
+        await self._deliver(request, "top-ups", body, self._as_operator, Ending.ANSWERED)
+
+    async def _queue(self, request: Request) -> None:
+        body = {"engine": request.upstream, "input": wire_form(request)[1], "tags": {"mark": request.mark}}
+        headers = {"authorization": f"Bearer {request.tenant.key}"}
+        await self._deliver(request, "tasks", body, headers, Ending.ACCEPTED)
+
+    async def _deliver(
+        self, request: Request, resource: str, body: dict[str, Any], headers: dict[str, str], success: Ending
+    ) -> None:
+        """As a payment system delivers an event: until it is acknowledged, and sometimes once more."""
+        url = f"/api/v1/tenants/{request.tenant.slug}/{resource}"
+        headers = {**headers, "idempotency-key": request.mark}
         deliveries = 1 + request.seed % 2
         while deliveries:
             with suppress(*BROKEN):
@@ -202,7 +223,7 @@ class Traffic:
                     self._note(request, reply, await reply.read())
                     if reply.status < 500:
                         deliveries, request.status = deliveries - 1, reply.status
-                        request.ending = Ending.ANSWERED if reply.ok else Ending.FAILED
+                        request.ending = success if reply.ok else Ending.FAILED
                         continue
             await asyncio.sleep(BACK_OFF_SECONDS)
 

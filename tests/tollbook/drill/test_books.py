@@ -26,6 +26,7 @@ def request(ending=Ending.ANSWERED, *, kind=Kind.CALL, funded=True, **seen):
 FLOOR, REAPED = row("floor", "3"), row("floor", "3", at=120)
 CORRECTION = row(kind="correction", amount="2", at=121)
 TOP_UP = row(None, "0", kind="top_up", amount="1")
+RETRIED = {"kind": Kind.QUEUED, "received": 2, "bills": BILL * 2}
 UNSEEN = {"received": 0, "bills": ()}
 
 
@@ -56,6 +57,11 @@ UNSEEN = {"received": 0, "bills": ()}
         (request(Ending.LEFT, twist=Twist.LEAVES), [FLOOR], True, [Check.FLOORS]),
         (request(received=2), [row()], False, [Check.RESERVED]),
         (request(funded=False), [row()], False, [Check.RESERVED]),
+        (request(**RETRIED), [FLOOR, row(req_id="b")], True, []),
+        (request(**RETRIED), [row(), row(req_id="b")], True, [Check.ANSWERED]),
+        (request(**RETRIED), [row("zero", "0"), row(req_id="b")], True, [Check.BILLED]),
+        (request(**RETRIED), [FLOOR, row(req_id="b")], False, [Check.FLOORS, Check.QUEUED]),
+        (request(Ending.ACCEPTED, kind=Kind.QUEUED, **UNSEEN), [], True, [Check.QUEUED]),
         (request(kind=Kind.TOP_UP), [], False, [Check.TOP_UPS]),
         (request(kind=Kind.TOP_UP), [TOP_UP, TOP_UP], False, [Check.TOP_UPS]),
     ],

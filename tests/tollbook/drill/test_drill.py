@@ -46,7 +46,14 @@ def test_the_books_hold_through_every_kind_of_fault_and_the_real_installation_is
     assert set(re.findall(r"calls   (\S+-\S+)", done.stdout)) == set(FAULTS)
     assert done.stdout.count("\nok ") == len(Check)
     stories = {row["story"] for row in csv.DictReader((kept / "books.csv").read_text().splitlines())}
-    assert {"Answered jobs", "Answered streams", "Cut off by a kill", "Provider failed", "Refused"} <= stories
+    assert {
+        "Answered jobs",
+        "Answered queued calls",
+        "Answered streams",
+        "Cut off by a kill",
+        "Provider failed",
+        "Refused",
+    } <= stories
     assert not installation.folder.exists()
     assert "GROQ_API_KEY" not in (kept / "tollbook.log").read_text()
     assert not [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(kept))]
