@@ -3,10 +3,12 @@
 import ssl
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Protocol, Self
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from providers.adapters.base import Reader
@@ -42,7 +44,19 @@ class Exchange:
 _exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 
+class _Protocol(ResponseHandler):
+    def set_exception(self, error: BaseException, *cause: Any) -> None:
+        super().set_exception(error, *cause)
+        # When a body stops being HTTP, aiohttp drops the timeout and never tells the body's reader.
+        if isinstance(error, HttpProcessingError) and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(aiohttp.ClientPayloadError())
+
+
 class _Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
+
     async def connect(self, *arguments: Any, **options: Any) -> Any:
         connection = await super().connect(*arguments, **options)
         _exchange.get().dispatched = True

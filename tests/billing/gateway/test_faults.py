@@ -1,4 +1,4 @@
-"""The database fails, in each way that it can, while calls are in flight."""
+"""The database, the disk or a provider fails while calls are in flight."""
 
 import asyncio
 import sqlite3
@@ -18,7 +18,7 @@ from billing.book.spool import Spool
 from billing.ledger import store
 from billing.models import Account, Heartbeat, ParkedOperation
 from billing.threads import in_thread
-from tests.billing.gateway.scripts import Gate, completing
+from tests.billing.gateway.scripts import Gate, completing, content, streaming
 from tests.support.books import TenantFactory, account_of, key_for, problems, rows_of
 from tests.support.gateway import wait_for
 
@@ -310,6 +310,27 @@ def test_with_the_disk_full_a_settlement_does_not_overtake_its_spooled_reservati
         assert call.result().status_code == 200
 
     assert charges(exempt, 2) == [CHARGE, CHARGE]
+
+
+def test_a_stream_that_stops_being_http_ends_at_once_and_pays_the_floor(server, provider, tenant, key):
+    gate = Gate()
+
+    async def derailing(request):
+        reply = await streaming(content(), gate)(request)
+        request.transport.write(b"\xff is no chunk's length\r\n")
+        await Gate().wait()
+        return reply
+
+    provider.script.append(derailing)
+    body, headers = (
+        {"model": "gpt-4o-mini", "messages": [], "stream": True},
+        {"authorization": f"Bearer {key}"},
+    )
+    with server.http.stream("POST", "/p/openai/v1/chat/completions", json=body, headers=headers):
+        gate.open()
+        (row,) = wait_for(lambda: rows_of(tenant), 10)
+
+    assert (row.status, row.basis) == ("unresolved", "floor")
 
 
 def test_stopping_lets_calls_finish_and_settle(server, tenant, key, in_flight, monkeypatch):
