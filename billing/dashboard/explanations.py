@@ -7,6 +7,7 @@ from billing.dashboard import formats
 from billing.dashboard.lines import Line
 from billing.ledger.rows import Basis, Kind
 from billing.money import ZERO
+from billing.reports.filters import NO_PRICE
 from providers.outcomes import Status, Unpriced
 from providers.prices.fields import TOKEN_UNITS
 
@@ -71,7 +72,7 @@ class Sum:
         return any(term.estimated for term in self.terms)
 
 
-def in_words(line: Line) -> str:
+def in_words(line: Line, corrects: Line | None = None) -> str:
     if line["kind"] in _OTHER_KINDS:
         return _OTHER_KINDS[line["kind"]]
     charge = line["charge"]
@@ -82,6 +83,8 @@ def in_words(line: Line) -> str:
         return f"{why}, so {_FLOOR}."
     if line["venue"] == "runner":
         return "One of the operator’s own machines did the work, so no provider billed it."
+    if corrects and corrects["charge"]["unpriced_reason"] in NO_PRICE:
+        return "It has since been priced, and is charged on the terms in force when it began."
     why = _WHY_ACTUAL.get(line["usage"]["source"])
     if not why or any(item["unit"] == "reported_cost" for item in charge["items"]):
         reporter = "caller" if line["venue"] == "external" else "provider"

@@ -7,6 +7,7 @@ from django.utils.crypto import salted_hmac
 
 PREFIX = "demo-"  # of every name, so that none can stand for a real provider account or customer
 ACTOR = "demo"
+ENGINE = "demo-summaries"
 CREDITS_SOLD_PER_USD = 80  # charged at 100 to the dollar, which leaves a margin of a fifth
 
 ACME, GLOBEX, STUDIO, INTERNAL = "demo-acme", "demo-globex", "demo-studio", "demo-internal"

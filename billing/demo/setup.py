@@ -8,7 +8,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from billing.demo import history
-from billing.demo.cast import ACME, ACTOR, GLOBEX, PREFIX, STUDIO, TENANTS, WORK, secret_of
+from billing.demo.cast import ACME, ACTOR, ENGINE, GLOBEX, PREFIX, STUDIO, TENANTS, WORK, secret_of
+from billing.engines.fitting import create_engine
 from billing.models import Allowance, Budget, Rate
 from billing.tenancy import open_tenant
 from providers.models import Upstream
@@ -50,6 +51,16 @@ def seed(simulator_urls: dict[str, str]) -> None:
     tenants = {slug: _open(slug, upstreams, since) for slug in TENANTS}
     _agree_terms(tenants, month, since)
     history.write(tenants, now)
+    create_engine(
+        name=ENGINE,
+        upstream=Upstream.objects.get(name=f"{PREFIX}openai"),
+        model="gpt-4o-mini",
+        max_output_tokens=1000,
+        timeout_seconds=30,
+        attempts=3,
+        deadline_seconds=120,
+        actor=ACTOR,
+    )
     acme = tenants[ACME]
     Budget.objects.create(tenant=acme, period="month", credits=12_000)
     Budget.objects.create(tenant=acme, period="week", credits=2000, key=acme.keys.get(name="Agents"))

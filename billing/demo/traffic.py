@@ -1,4 +1,4 @@
-"""A trickle of real calls and jobs through the gateway."""
+"""A trickle of real calls, jobs and queued calls through the gateway."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from billing.demo.cast import ACME, GLOBEX, INTERNAL, PREFIX, STUDIO, secret_of
+from billing.demo.cast import ACME, ENGINE, GLOBEX, INTERNAL, STUDIO, secret_of
 from providers.simulators.base import Simulator
 
 CALLS_BETWEEN_JOBS = 5
@@ -26,29 +26,32 @@ class Order(NamedTuple):
 
 
 _ASK = "Summarise this sample ticket. " * 200
-_CHAT = {"max_tokens": 1000, "messages": [{"role": "user", "content": _ASK}]}
-_MINI = "openai", "/v1/chat/completions", {"model": "gpt-4o-mini", **_CHAT}
-_HAIKU = "anthropic", "/v1/messages", {"model": "claude-haiku-4-5", "stream": True, **_CHAT}
+_MESSAGES = [{"role": "user", "content": _ASK}]
+_CHAT = {"max_tokens": 1000, "messages": _MESSAGES}
+_MINI = "openai", "/p/demo-openai/v1/chat/completions", {"model": "gpt-4o-mini", **_CHAT}
+_HAIKU = "anthropic", "/p/demo-anthropic/v1/messages", {"model": "claude-haiku-4-5", "stream": True, **_CHAT}
 _FLASH = (
     "gemini",
-    "/v1beta/models/gemini-2.5-flash:generateContent",
+    "/p/demo-gemini/v1beta/models/gemini-2.5-flash:generateContent",
     {"contents": [{"parts": [{"text": _ASK}]}]},
 )
 _LATER = (
     "openai",
-    "/v1/responses",
+    "/p/demo-openai/v1/responses",
     {"model": "gpt-5", "input": _ASK, "max_output_tokens": 4000, "background": True},
 )
 _FLUX = (
     "replicate",
-    "/v1/models/black-forest-labs/flux-schnell/predictions",
+    "/p/demo-replicate/v1/models/black-forest-labs/flux-schnell/predictions",
     {"input": {"prompt": "A toll bridge"}},
 )
+_QUEUED = "openai", f"/api/v1/tenants/{ACME}/tasks", {"engine": ENGINE, "input": {"messages": _MESSAGES}}
 
 CALLS = [
     *[Order(ACME, "Production", "triage", *_MINI)] * 4,
     Order(ACME, "Production", "replies", *_HAIKU),
     Order(ACME, "Production", "summaries", *_FLASH),
+    Order(ACME, "Production", "digests", *_QUEUED),
     Order(GLOBEX, "Production", "extraction", *_MINI),
     Order(INTERNAL, "Production", "code-review", *_MINI),
 ]
@@ -84,7 +87,7 @@ def send(order: Order, gateway_url: str, simulator: Simulator) -> int:
     }
     gateway = HTTPConnection(urlsplit(gateway_url).netloc, timeout=30)
     with _varied(simulator), contextlib.closing(gateway):
-        gateway.request("POST", f"/p/{PREFIX}{order.provider}{order.path}", json.dumps(order.body), headers)
+        gateway.request("POST", order.path, json.dumps(order.body), headers)
         reply = gateway.getresponse()
         reply.read()
     return reply.status

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from billing.book import draws
 from billing.ledger.rows import Kind
@@ -260,15 +261,11 @@ def _margins(by_model: dict[str | None, list[_Earnings]]) -> list[Margin]:
 
 
 def _margin(key: str, label: str, parts: Iterable[_Earnings]) -> Margin:
-    total = _total(_Earnings(), parts)
-    return Margin.on(key, label, *(getattr(total, name) for name in total.__struct_fields__))
+    return Margin.on(key, label, *astuple(_total(_Earnings(), parts)))
 
 
 def _total(total: S, parts: Iterable[S]) -> S:
-    for part in parts:
-        for name in total.__struct_fields__:
-            setattr(total, name, getattr(total, name) + getattr(part, name))
-    return total
+    return type(total)(*map(sum, zip(astuple(total), *map(astuple, parts), strict=True)))
 
 
 def _flat(figures: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from tests.support.books import TenantFactory
 PROVIDERS = {work.provider for work in cast.WORK} | {"openai_compatible"}
 
 
-def test_the_demo_has_a_month_that_verifies_and_traffic_with_jobs(server, simulate):
+def test_the_demo_has_a_month_that_verifies_and_traffic_with_jobs(database, simulate, request):
     simulators = {provider: simulate(provider) for provider in PROVIDERS}
     urls = {provider: simulator.url for provider, simulator in simulators.items()}
     setup.seed(urls)
@@ -39,6 +39,7 @@ def test_the_demo_has_a_month_that_verifies_and_traffic_with_jobs(server, simula
     }
     assert not Reservation.objects.exists()
 
+    server = request.getfixturevalue("server")  # as with `up`, it starts after the seeding
     for order in traffic.JOBS + traffic.CALLS[3:]:
         assert traffic.send(order, server.url, simulators[order.provider]) in (200, 201)
     assert Job.objects.filter(state="pending").count() == len(traffic.JOBS)

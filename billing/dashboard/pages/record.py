@@ -60,7 +60,7 @@ def record(request: TenantRequest, tenant: Tenant, req_id: str) -> HttpResponse:
         "hold": None if settled else hold,
         "submit": by_kind.get(Kind.SUBMIT),
         "settled": settled,
-        "charges": [_explained(line) for line in (settled, correction) if line],
+        "charges": [_explained(*pair) for pair in ((settled, None), (correction, settled)) if pair[0]],
         "hold_in_words": settled and explanations.hold_in_words(settled),
         "notes": [
             _explained(line) for line in entries if not line["is_request"] or line["kind"] == Kind.REFUND
@@ -82,8 +82,8 @@ def record(request: TenantRequest, tenant: Tenant, req_id: str) -> HttpResponse:
     )
 
 
-def _explained(line: Line) -> Line:
-    return line | {"words": explanations.in_words(line), "sum": explanations.as_a_sum(line)}
+def _explained(line: Any, corrects: Line | None = None) -> Line:
+    return line | {"words": explanations.in_words(line, corrects), "sum": explanations.as_a_sum(line)}
 
 
 def _in_flight(hold: Any) -> Line:

@@ -50,6 +50,12 @@ def test_every_kind_of_record_is_explained(story):
         assert words in record(viewer, request), words
 
 
+def test_a_floor_that_was_priced_later_does_not_claim_an_old_price(story):
+    settle(story.no_price, tokens(1000, 0))
+
+    assert "The correction It has since been priced" in record(client_as("operator"), story.no_price)
+
+
 def test_every_ending_has_words_whether_or_not_work_began(acme, owner):
     for status in Status:
         for work_began in (True, False):
