@@ -53,7 +53,7 @@ def seed(simulator_urls: dict[str, str]) -> None:
     history.write(tenants, now)
     create_engine(
         name=ENGINE,
-        upstream=Upstream.objects.get(name=f"{PREFIX}openai"),
+        upstream=f"{PREFIX}openai",
         model="gpt-4o-mini",
         max_output_tokens=1000,
         timeout_seconds=30,
