@@ -42,8 +42,9 @@ class Snapshot:
         for key, row in kept.items():
             # A copy under the provider's name is looked up first, so it must not hide its model's new price.
             provider, _, model = key.partition("/")
-            if provider in COPIED_UNDER and model in rows and row == self.row(model):
-                kept[key] = rows[model]
+            if provider in COPIED_UNDER and model in rows and (old := self.row(model)):
+                fees = {name: usd for name, usd in row.prices.items() if name not in old.prices}
+                kept[key] = msgspec.structs.replace(rows[model], prices=fees | rows[model].prices)
         return self.of(kept | rows, made_on)
 
     def row(self, key: str) -> Row | None:

@@ -111,3 +111,4 @@ def test_an_entry_that_names_no_provider_still_changes_the_price_that_is_looked_
     new = old.updated(read({"m1": {"input_cost_per_token": 5e-06}}), date(2027, 1, 2))
 
     assert new.row("openai/m1").prices["input_cost_per_token"] == Decimal("0.000005")
+    assert "search_context_cost_per_query" in new.row("openai/m1").prices
