@@ -48,6 +48,8 @@ class Reply:
         exchange = call.exchange
         if self.started:
             await self._wait_for_caller(None)
+            if call.rejected and (refusal := failure_of(call)):
+                exchange.rest = b"event: error\ndata: %b\n\n" % self._error_body(refusal)
             # Leaving a broken stream unfinished breaks the caller's connection too, so its SDK notices.
             if not self._dropped:
                 await self._body(exchange.rest, more=broke_off(exchange))
@@ -67,13 +69,14 @@ class Reply:
             headers.append(("retry-after", str(refusal.retry_after_seconds)))
         elif status < 500 or refusal.reason in NOT_TO_REPEAT:
             headers.append(("x-should-retry", "false"))
-        await self.whole(
-            status, headers, self.adapter.error_body(status, refusal.reason.value, refusal.message)
-        )
+        await self.whole(status, headers, self._error_body(refusal))
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
         await self._start(status, headers)
         await self._body(body, more=False)
+
+    def _error_body(self, refusal: Refused) -> bytes:
+        return self.adapter.error_body(refusal.reason.status, refusal.reason.value, refusal.message)
 
     async def _start(self, status: int, headers: Headers) -> None:
         self.started = True

@@ -158,6 +158,19 @@ def test_trouble_with_our_account_is_a_503_that_does_not_echo_it(server, provide
     assert only_row(tenant).credits == 0
 
 
+def test_trouble_with_our_account_is_not_echoed_in_a_stream_that_has_begun(server, provider, tenant, key):
+    gate, error = Gate(), {"message": "You exceeded your quota.", "code": "insufficient_quota"}
+    provider.script.append(streaming(event(choices=[]), gate, event(error=error)))
+    sdk = openai.OpenAI(base_url=f"{server.url}/p/openai/v1", api_key=key, http_client=server.http)
+
+    stream = sdk.chat.completions.create(model="gpt-4o-mini", messages=[], stream=True)
+    gate.open()
+
+    with pytest.raises(openai.APIError, match="The upstream openai is unavailable"):
+        list(stream)
+    assert only_row(tenant).credits == 0
+
+
 @pytest.mark.parametrize("trouble", ["silence", "reset", "half a body"])
 def test_a_request_that_left_and_got_no_answer_pays_the_floor_and_is_not_resent(
     server, provider, tenant, key, trouble
@@ -202,6 +215,24 @@ def test_parallel_calls_cannot_overspend(server, provider, tenant, key):
 
     assert (statuses.count(200), len(provider.received), account_of(tenant).available) == (3, 3, 10)
     assert set(statuses) <= {200, 402, 429}
+
+
+def test_each_call_releases_its_hold_for_the_next(server, provider, tenant, key):
+    set_override("openai", "gpt-4o-mini", {"input_per_million": "0", "output_per_million": "20"})
+
+    statuses = [server.chat(key, max_tokens=20_000).status_code for _ in range(10)]
+
+    assert (statuses, {row.hold for row in rows_of(tenant)}) == ([200] * 10, {40})
+    assert (account_of(tenant).available, account_of(tenant).held) == (90, 0)
+
+
+def test_a_price_of_zero_is_free_and_its_usage_is_recorded(server, provider, tenant, key):
+    set_override("openai", "gpt-4o-mini", {"input_per_million": "0", "output_per_million": "0"})
+
+    server.chat(key).raise_for_status()
+
+    row = only_row(tenant)
+    assert (row.cost_usd, row.credits, row.basis, row.input_tokens) == (0, 0, "actual", 1000)
 
 
 @pytest.mark.parametrize(("model", "credits"), [("gpt-4o-mini", Decimal("0.045")), ("no-such-model", 0)])
