@@ -100,6 +100,7 @@ class Prompt:
         self.refs: list[Ref] = []
         self.tools: list[Tool] = []  # those that are declared among the input
         self.audio_tokens = 0
+        self.media: list[Raw] = []  # each inline or a URL, perhaps inside an object
         self._media_tokens = 0
         self._text_bytes = len(body)
         self._walk(list(parts))
@@ -128,6 +129,7 @@ class Prompt:
         if holder.type in ("text", "content"):  # a document that is plain text
             return
         media = (holder.data, holder.file_data, part.image_url, part.input_audio, part.video_url)
+        self.media += (*media, part.document_url)
         self._text_bytes -= max(map(len, (*media, part.document_url, part.result)))
         self._media_tokens += _ALLOWANCES[part.type or ""]
         self.audio_tokens += MEDIA_TOKENS * (part.type == "input_audio")

@@ -6,7 +6,7 @@ from msgspec import json
 
 from providers.adapters.base import BadRequest, Plan, Request, Route
 from providers.adapters.bodies import JsonHost
-from providers.adapters.gemini.requests import plan_content, plan_embeddings, plan_token_count
+from providers.adapters.gemini.requests import files_in_chat, plan_content, plan_embeddings, plan_token_count
 from providers.adapters.openai.routes import Routes
 from providers.adapters.openai.usage import Dialect
 from providers.adapters.replies import errors_like, free
@@ -63,7 +63,7 @@ class Gemini(JsonHost):
     credential_errors = errors_like(
         "API_KEY_", "API key ", "Your API key was reported", "CONSUMER_SUSPENDED", "SERVICE_DISABLED"
     )
-    _openai = Routes("/v1beta/openai", Dialect(thoughts_in_total=True))
+    _openai = Routes("/v1beta/openai", Dialect(thoughts_in_total=True, files_in=files_in_chat))
     routes = _routes("v1beta") + _routes("v1") + _openai.chat() + _openai.embeddings() + _openai.models()
 
     def caller_key(self, request: Request) -> str:

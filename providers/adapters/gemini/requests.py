@@ -1,7 +1,7 @@
 """Requests for content and embeddings. The API takes each key in camelCase or snake_case, so we do too."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from providers.adapters.base import BadRequest, Plan, Reader
 from providers.adapters.bodies import Choices, Limit, read_json, read_object, with_members
 from providers.adapters.counts import ABSENT
 from providers.adapters.gemini.replies import ContentArray, ContentEvents, read_content
+from providers.adapters.media import strings_in
 from providers.adapters.prompts import (
     IMAGE_TOKENS,
     MAX_OUTPUT_MEDIA_TOKENS,
@@ -35,6 +36,7 @@ _SNAKE = re.compile(r"_([a-z])")
 _PUBLIC_URL = re.compile(
     r"https://(?![^/]*google(?:apis)?\.com)[a-z0-9.-]+/(?!(?:v1\w*/)?files/)", re.IGNORECASE
 )
+_URI = re.compile(r"\s*(?:[a-z]+:|/?(?:v1\w*/)?files/)", re.IGNORECASE)  # and not bare base64
 _OUTPUT_MEDIA = {"IMAGE": units.OUTPUT_IMAGE_TOKENS, "AUDIO": units.OUTPUT_AUDIO_TOKENS}
 
 
@@ -101,6 +103,17 @@ def _listed(value: list[T] | T | None) -> list[T]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
+def _files(uris: Iterable[str]) -> list[Ref]:
+    return [Ref("file", uri) for uri in uris if not _PUBLIC_URL.match(unquote(uri))]
+
+
+def files_in_chat(body: bytes, media: list[Raw]) -> list[Ref]:
+    """OpenAI's format takes a URI wherever it takes inline media."""
+    guard_ids(body, b"_url", b"file_data", b"input_audio")
+    values = [read_json(raw, _ANYTHING) for raw in media]
+    return _files(text for text in strings_in(values) if _URI.match(text))
+
+
 def _size_input(body: bytes, asked: ContentRequest, model: str) -> tuple[Demand, list[Ref]]:
     guard_ids(body, b"fileUri", b"file_uri", b"fileSearch", b"file_search")
     system = asked.system_instruction if isinstance(asked.system_instruction, Part) else None
@@ -118,8 +131,7 @@ def _size_input(body: bytes, asked: ContentRequest, model: str) -> tuple[Demand,
                     text_bytes -= len(media.data)
                     media_tokens += IMAGE_TOKENS if kind.startswith("image/") else MEDIA_TOKENS
                 audio_tokens += MEDIA_TOKENS * kind.startswith("audio/")
-                uris = filter(None, (media.file_uri, media.file_uri_camel))
-                refs += [Ref("file", uri) for uri in uris if not _PUBLIC_URL.match(unquote(uri))]
+                refs += _files(filter(None, (media.file_uri, media.file_uri_camel)))
     demand = Demand(model=model, input_tokens=tokens_for(text_bytes) + media_tokens, output_limit=0)
     if audio_tokens:
         demand.units[units.INPUT_AUDIO_TOKENS] = Decimal(audio_tokens)

@@ -108,7 +108,10 @@ def plan_chat(dialect: Dialect, request: Request, deployment: str = "") -> Plan:
     limit = asked.max_tokens
     if not dialect.only_max_tokens and asked.max_completion_tokens is not None:
         limit = max(limit or 0, asked.max_completion_tokens)
-    demands, refs = size(asked, deployment, Prompt(body, asked.messages), limit)
+    prompt = Prompt(body, asked.messages)
+    demands, refs = size(asked, deployment, prompt, limit)
+    if dialect.files_in:
+        refs += dialect.files_in(body, prompt.media)
     demand = demands[0]
     demand.choices = max(asked.n or 1, asked.best_of or 1)
     for modality in asked.modalities or ():

@@ -19,7 +19,7 @@ from providers.adapters.counts import (
     uncached,
 )
 from providers.adapters.replies import note
-from providers.usage import Reading, Usage
+from providers.usage import Reading, Ref, Usage
 
 MAX_REPORTED_USD = 100_000
 TICKS_PER_USD = 10**10
@@ -101,6 +101,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     ask_for_usage: bool = True  # a chat stream has usage only with `include_usage`
     only_max_tokens: bool = False  # it may ignore `max_completion_tokens`
     thoughts_in_total: bool = False  # reasoning shows nowhere but in `total_tokens`
+    files_in: Callable[[bytes, list[Raw]], list[Ref]] | None = None  # where media may be our files' URIs
 
 
 OPENAI = Dialect()

@@ -211,6 +211,32 @@ def test_every_id_that_the_provider_would_open_must_be_owned(planner, asked, ref
     assert planner(**asked).refs == [Ref(kind, "x") for kind in refs]
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        '{"type": "image_url", "image_url": {"url": "%s"}}',
+        '{"type": "image_url", "image_url": "%s"}',
+        '{"type": "file", "file": {"file_data": "%s"}}',
+        '{"type": "input_audio", "input_audio": {"format": "wav", "data": "%s"}}',
+    ],
+)
+def test_a_file_uri_on_geminis_openai_path_must_be_owned(part):
+    def refs(uri):
+        asked = {"model": "m", "messages": saying(json.loads(part % uri))}
+        return plan("gemini", CHAT_PATHS["gemini"], asked).refs
+
+    for uri in ("https://generativelanguage.googleapis.com/v1beta/files/x", "files/x", "gs://bucket/x"):
+        assert refs(uri) == [Ref("file", uri)]
+    assert refs("https://example.com/a.png") == refs("data:image/png;base64,AAAA") == refs(BLOB) == []
+
+
+def test_a_repeated_key_cannot_hide_a_file_uri_on_geminis_openai_path():
+    part = '{"type": "image_url", "image_url": {"url": "files/x", "url": "data:,"}}'
+
+    with pytest.raises(BadRequest, match="twice"):
+        plan("gemini", CHAT_PATHS["gemini"], '{"model": "m", "messages": [{"content": [' + part + "]}]}")
+
+
 def test_ids_count_on_free_routes_and_in_a_models_name():
     uri = "https://generativelanguage.googleapis.com/v1beta/files/x"
     inner = {"contents": [{"parts": [{"fileData": {"fileUri": uri}}]}]}
