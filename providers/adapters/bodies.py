@@ -24,6 +24,7 @@ MAX_VALUES = 2_000_000
 MAX_LONE_SURROGATES = 1_000
 MAX_FORM_PARTS = 500
 MAX_FORM_FIELD_BYTES = 2**22  # room for a speaker's sample as a data URL
+FILE_HEAD_BYTES = 64
 
 _MEMBERS = json.Decoder(dict[str, Raw])
 _TO_LONE_SURROGATE = re.compile(rb"(?i)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\(?!ud[89a-f]).)*+")
@@ -162,11 +163,12 @@ class Boundaries:
 
 
 class Form:
-    """A multipart body: its text fields, and the size of each file. Files are never kept."""
+    """A multipart body: its text fields, and the size and first bytes of each file."""
 
     def __init__(self, request: Request) -> None:
         self.fields: dict[str, list[str]] = {}
         self.file_bytes: dict[str, list[int]] = {}
+        self.file_heads: dict[str, bytes] = {}
         with form_parser(request) as parser:
             self._read(parser.parse(request.body))
         boundaries = Boundaries(request)
@@ -178,10 +180,10 @@ class Form:
             if isinstance(event, MultipartSegment):
                 part, text = event, bytearray()
             elif event is not None:
-                if part.filename is None:
-                    text += event[: MAX_FORM_FIELD_BYTES + 1]
+                text += event[: MAX_FORM_FIELD_BYTES + 1 if part.filename is None else FILE_HEAD_BYTES]
             elif part.filename is not None:
                 self.file_bytes.setdefault(part.name or "", []).append(part.size)
+                self.file_heads[part.name or ""] = bytes(text)
             elif len(text) > MAX_FORM_FIELD_BYTES:
                 raise BadRequest(f"The form field {part.name!r} is too long. Send a file with a filename.")
             else:

@@ -151,6 +151,8 @@ def _with_seen(guess: Usage, seen: Usage) -> Usage:
             for unit, quantity in units.items()
             if unit not in fields.TOKEN_UNITS or fields.count_of(unit) == fields.OUTPUT_TOKENS
         }
+    if u.AUDIO_SECONDS in seen.units:  # it is input too
+        units = units | {u.AUDIO_SECONDS: ZERO}
     return Usage(
         input_tokens=prompt.input_tokens,
         cache_read_tokens=prompt.cache_read_tokens,

@@ -1,6 +1,8 @@
 """Speech, transcriptions and translations."""
 
+import math
 import re
+import struct
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
@@ -23,11 +25,13 @@ from providers.usage import Demand, Reading, Ref, Usage
 # A recording's length is guessed from its size: 128 kbit/s is usual, and speech is still clear at 8.
 USUAL_BYTES_PER_SECOND = 16_000
 LEAST_BYTES_PER_SECOND = 1_000
+MOST_BYTES_PER_SECOND = 192_000  # uncompressed stereo at 48 kHz
 AUDIO_TOKENS_PER_SECOND = 20
 TRANSCRIPT_TOKENS_PER_SECOND = 10
 CHARACTERS_PER_SECOND = 15
 
-_CUE_END = re.compile(rb"--> (\d{1,3}):(\d\d):(\d\d)")
+_CUE_END = re.compile(rb"--> (?:(\d{1,3}):)?(\d\d):(\d\d)[,.](\d{3})")
+_WAV_FORMAT = struct.Struct("<22xHI6xH")  # channels, samples a second, bits a sample
 
 
 class SpeechRequest(Struct, gc=False):
@@ -95,7 +99,7 @@ def plan_transcription(dialect: Dialect, request: Request, deployment: str = "")
     if "file" not in form.file_bytes:
         raise BadRequest("The form has no recording. Send it as `file`, with a filename.")
     size = sum(form.file_bytes["file"])
-    seconds = size // USUAL_BYTES_PER_SECOND + 1
+    seconds = size // _bytes_per_second(form.file_heads["file"]) + 1
     audio_tokens = seconds * AUDIO_TOKENS_PER_SECOND
     likely = units_of({units.AUDIO_SECONDS: seconds, units.INPUT_AUDIO_TOKENS: audio_tokens})
     demand = Demand(
@@ -107,9 +111,22 @@ def plan_transcription(dialect: Dialect, request: Request, deployment: str = "")
         max_units=likely | units_of({units.AUDIO_SECONDS: size // LEAST_BYTES_PER_SECOND + 1}),
     )
     # A plain transcript is the caller's own words, and could spell a usage object.
-    read = partial(_read_json, dialect) if asked.response_format.endswith("json") else _read_text
-    replies = Replies(read, partial(AudioStream, dialect), asked.stream and read is not _read_text)
+    if is_json := asked.response_format.endswith("json"):
+        read = partial(_read_json, dialect)
+    elif asked.response_format in ("srt", "vtt"):
+        read = partial(_read_subtitles, seconds, size // MOST_BYTES_PER_SECOND)
+    else:
+        read = partial(_read_text, seconds)
+    replies = Replies(read, partial(AudioStream, dialect), asked.stream and is_json)
     return Plan(body=request.body, reader=replies, demands=[demand])
+
+
+def _bytes_per_second(head: bytes) -> int:
+    """A WAV file states its own, which may be over ten times the usual."""
+    if head[8:16] != b"WAVEfmt " or len(head) < _WAV_FORMAT.size:
+        return USUAL_BYTES_PER_SECOND
+    stated = math.prod(_WAV_FORMAT.unpack_from(head)) // 8
+    return min(stated, MOST_BYTES_PER_SECOND) if stated >= LEAST_BYTES_PER_SECOND else USUAL_BYTES_PER_SECOND
 
 
 def _read_json(dialect: Dialect, body: bytes, reading: Reading) -> None:
@@ -127,15 +144,26 @@ def _read(dialect: Dialect, reply: AudioReply, reading: Reading) -> None:
         reading.usage[0].units[units.AUDIO_SECONDS] = seconds
 
 
-def _read_text(body: bytes, reading: Reading) -> None:
-    """Text and subtitles have no place for usage, but they show how long the recording was at least."""
-    reading.complete = bool(body)
-    if cue := _CUE_END.match(body, max(0, body.rfind(b"--> "))):
-        seconds = int(cue[1]) * 3600 + int(cue[2]) * 60 + int(cue[3])
-    else:
-        seconds = len(body.decode(errors="replace")) // CHARACTERS_PER_SECOND
+def _read_text(guessed_seconds: int, body: bytes, reading: Reading) -> None:
+    """Text has no place for usage, but it shows how long the recording was at least."""
+    spoken_seconds = len(body.decode(errors="replace")) // CHARACTERS_PER_SECOND
+    _heard(max(guessed_seconds, spoken_seconds), body, reading)
+
+
+def _read_subtitles(guessed_seconds: int, least_seconds: int, body: bytes, reading: Reading) -> None:
+    """The last cue gives the length, but for any silence after it. The provider bills that, so it is a floor."""
+    if not (cue := _CUE_END.match(body, max(0, body.rfind(b"--> ")))):
+        return _read_text(guessed_seconds, body, reading)
+    hours, minutes, seconds, milliseconds = map(int, cue.groups(b"0"))
+    return _heard(
+        max(hours * 3600 + minutes * 60 + seconds + bool(milliseconds), least_seconds), body, reading
+    )
+
+
+def _heard(seconds: int, transcript: bytes, reading: Reading) -> None:
+    reading.complete = bool(transcript)
     reading.seen = Usage(units=units_of({units.AUDIO_SECONDS: seconds}))
-    fall_back_on_seen(reading, tokens_for(seconds * CHARACTERS_PER_SECOND))
+    fall_back_on_seen(reading, tokens_for(len(transcript)))
 
 
 class AudioStream(EventReader):

@@ -1,6 +1,8 @@
 """Wrong charges that other gateways have shipped, and the requests that coding agents make."""
 
 import gzip
+import io
+import wave
 from decimal import Decimal
 
 import pytest
@@ -109,6 +111,39 @@ def test_every_hosts_stream_is_billed_though_the_caller_asks_for_no_usage(server
         assert reply.text.endswith("data: [DONE]\n\n")
         assert '"choices": []' not in reply.text
     assert [(row.input_tokens, row.output_tokens) for row in rows_of(tenant)] == [(300, 50)] * len(CHAT_PATHS)
+
+
+def wav(seconds):
+    with wave.open(file := io.BytesIO(), "wb") as recording:
+        recording.setparams((2, 2, 44_100, 0, "NONE", ""))
+        recording.writeframes(bytes(176_400 * seconds))
+    return file.getvalue()
+
+
+def test_a_transcript_without_usage_pays_for_the_length_that_it_or_its_recording_shows(
+    server, provider, tenant, key
+):
+    minute = bytes(960_000)  # if it is at 128 kbit/s
+    cases = [
+        ("srt", minute, "1\n00:00:00,000 --> 00:00:23,400\nHello\n", 24),
+        ("vtt", minute, "WEBVTT\n\n01:00.000 --> 01:30.000\nHello\n", 90),
+        ("srt", minute, "1\n00:00:00,000 --> 00:00:01,000\nNo recording is so dense.\n", 5),
+        ("text", minute, "Hello", 61),
+        ("text", minute, "The caller chose to say --> 00:00:09,000", 61),
+        ("text", wav(seconds=5), "Hello", 6),
+    ]
+
+    for kind, recording, transcript, _ in cases:
+        provider.reply_next(transcript, content_type="text/plain")
+        server.http.post(
+            "/p/openai/v1/audio/transcriptions",
+            data={"model": "whisper-1", "response_format": kind},
+            files={"file": ("a", recording)},
+            headers={"authorization": f"Bearer {key}"},
+        ).raise_for_status()
+
+    expected = [("floor", seconds * Decimal("0.01")) for *_, seconds in cases]
+    assert [(row.basis, row.credits) for row in rows_of(tenant)] == expected
 
 
 def test_a_stream_that_the_provider_rejects_is_free(server, provider, tenant, key):

@@ -280,7 +280,7 @@ def test_speech_is_relayed_as_it_comes_and_billed_by_its_characters_or_its_token
 @pytest.mark.parametrize(
     ("kind", "transcript", "seconds"),
     [
-        ("srt", "1\n00:00:01,000 --> 01:02:03,500\nHello\n", 3723),
+        ("srt", "1\n00:00:01,000 --> 01:02:03,500\nHello\n", 3724),
         ("text", '{"usage":{"type":"duration","seconds":1}}'.ljust(150), 10),
     ],
 )

@@ -92,7 +92,7 @@ def test_audio_that_may_also_be_cached_is_held_at_the_audio_price():
     )
 
 
-def test_a_floor_is_raised_to_the_seconds_that_were_seen():
+def test_the_seconds_that_were_seen_replace_the_guess_in_a_floor():
     quoted = quote(
         model="whisper-1",
         output_limit=0,
@@ -102,7 +102,7 @@ def test_a_floor_is_raised_to_the_seconds_that_were_seen():
 
     floors = [PRICES.floor("openai", quoted, Usage(units=amounts(audio_seconds=seen))) for seen in (5, 50)]
 
-    assert [dollars(floor) for floor in floors] == ["0.001", "0.005"]
+    assert [dollars(floor) for floor in floors] == ["0.0005", "0.005"]
 
 
 def test_a_model_without_a_price_is_named_and_holds_nothing():
