@@ -92,6 +92,16 @@ def test_a_scheduled_override_waits_for_its_time():
     assert per_million("openai/gpt-4o") == "2.5"
 
 
+def test_withdrawing_a_scheduled_override_leaves_the_one_in_force():
+    prices("set", "openai", "gpt-4o", "input_per_million=1")
+    prices("set", "openai", "gpt-4o", "input_per_million=9", "--from", "2099-03-01")
+
+    shown = [prices("set", "openai", "GPT-4o", "--withdraw", "--from", "2099-03-01") for _ in range(2)]
+
+    assert " $1 per million" in shown[0]
+    assert " $2.5 per million" in shown[1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

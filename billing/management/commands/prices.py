@@ -14,7 +14,7 @@ from django.utils import timezone
 from billing.ledger import store
 from billing.management.terminal import actor
 from billing.models import AuditEvent, Reservation
-from billing.services.prices import override_price
+from billing.services.prices import cancel_override, override_price, with_states
 from providers.prices import PriceHistory, PriceList, listing, litellm, snapshots
 from providers.prices.lookup import PROVIDERS
 from tenants.models import Tenant
@@ -43,7 +43,11 @@ class Command(BaseCommand):
         verb.add_argument(
             "--from", dest="start", metavar="TIME", help="In ISO 8601; UTC unless it has an offset."
         )
-        verb.add_argument("--withdraw", action="store_true", help="Go back to the table's prices.")
+        verb.add_argument(
+            "--withdraw",
+            action="store_true",
+            help="Go back to the table's prices, or cancel the override that is scheduled for --from.",
+        )
 
         verb = verbs.add_parser(
             "import", help="Show what LiteLLM's table would change, then put it in force."
@@ -94,13 +98,15 @@ class Command(BaseCommand):
         if bool(prices) == withdraw or len(pairs) != len(prices):
             raise CommandError("Give each price once, such as input_per_million=2.50, or else --withdraw.")
         provider = "" if provider == "any" else provider
-        saved = override_price(
-            provider=provider,
-            model=model,
-            prices=None if withdraw else pairs,
-            effective_at=parse_time(start) if start else None,
-            actor=actor(),
-        )
+        at = parse_time(start) if start else None
+        scheduled = with_states().filter(state="scheduled", provider=provider, model__iexact=model.strip())
+        if withdraw and (saved := scheduled.filter(effective_at=at, prices__isnull=False).first()):
+            cancel_override(saved, actor=actor())
+        else:
+            chosen = None if withdraw else pairs
+            saved = override_price(
+                provider=provider, model=model, prices=chosen, effective_at=at, actor=actor()
+            )
         self.stdout.write(f"From {saved.effective_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC:")
         self.write_model(PriceHistory.load().current(saved.effective_at), provider, saved.model)
 
