@@ -68,6 +68,7 @@ class _Terms(Struct):
     estimate_usd: Decimal
     stamp: PriceStamp | None  # None once it has settled for good
     settled: bool
+    job_id: str = ""
 
 
 def reserve(
@@ -109,8 +110,10 @@ def settle(
 ) -> Row:
     """End a reservation, or correct the floor that ended it. The operator may correct any request's floor."""
     _check_consistent(report)
+    job_id = ""
     if not req_id.startswith(f"{ID_PREFIX}_"):
-        _check_correctable(_terms(tenant_id, req_id), by_operator)
+        _check_correctable(terms := _terms(tenant_id, req_id), by_operator)
+        job_id = terms.job_id
     outcome = Outcome(
         status=report.outcome,
         work_began=report.cut_short,
@@ -127,7 +130,14 @@ def settle(
         outcome.cost = Cost(items=[Item(REPORTED_COST, Decimal(1), report.usd)], pricing_snapshot=REPORTED)
     elif report.usage and report.usd is None:
         _price_usage(outcome, report.usage, _terms(tenant_id, req_id), catalog)
-    return book.apply_one(book.Settle(tenant_id=tenant_id, req_id=req_id, outcome=outcome, actor=actor))
+    if not job_id:
+        return book.apply_one(book.Settle(tenant_id=tenant_id, req_id=req_id, outcome=outcome, actor=actor))
+    in_doubt = outcome.status is Status.UNRESOLVED or (outcome.work_began and not outcome.cost)
+    if outcome.status is not Status.SUCCEEDED and not in_doubt:
+        outcome.status = Status.FAILED  # a job's word for it
+    return book.apply_one(
+        book.EndJob(tenant_id=tenant_id, req_id=req_id, job_id=job_id, outcome=outcome, actor=actor)
+    )
 
 
 def _check_consistent(report: Report) -> None:
@@ -158,7 +168,7 @@ def _terms(tenant_id: int, req_id: str) -> _Terms:
     ):
         return _Terms(provider, model, estimate_usd, msgspec.convert(stamp, PriceStamp), settled=False)
     row = settling_row(tenant_id, req_id)
-    return _Terms(row.provider, row.model, ZERO, row.price_stamp, settled=True)
+    return _Terms(row.provider, row.model, ZERO, row.price_stamp, settled=True, job_id=row.job_id)
 
 
 def settling_row(tenant_id: int, req_id: str) -> Row:

@@ -1,8 +1,10 @@
 from decimal import Decimal
 
 import pytest
+from django.db import OperationalError
 
 from billing import book
+from billing.book import sql
 from providers.outcomes import Outcome, Status
 from tests.support import books
 from tests.support.api import ok, refused
@@ -134,6 +136,32 @@ def test_nobody_settles_a_call_or_a_job_that_tollbook_follows(api, meter, acme):
         refused(settle(meter, held.req_id, "never_dispatched"), 403)
         refused(settle(api, held.req_id, "never_dispatched"), 409)
     assert books.account_of(acme).held == 20
+
+
+def test_a_settlement_whose_first_write_fails_is_booked_once_by_its_retries(api, acme, monkeypatch):
+    req_id, write = hold(api), sql.write
+
+    def write_and_fail(changes, commit):
+        write(changes, commit=False)
+        raise OperationalError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sql, "write", write_and_fail)
+        refused(settle(api, req_id, usd="0.25"), 503)
+
+    assert ok(settle(api, req_id, usd="0.25")) == ok(settle(api, req_id, usd="0.25"))
+    assert [row.credits for row in books.rows_of(acme)] == [25]
+
+
+@pytest.mark.parametrize(("charges", "closing"), [(["0.1"] * 10, "0"), (["0.03333"], "96.667")])
+def test_every_view_shows_the_same_exact_spend(api, acme, charges, closing):
+    rows = [ok(settle(api, hold(api, str(n)), usd=usd)) for n, usd in enumerate(charges)]
+
+    statement = ok(api.get(f"/tenants/acme/statements/{rows[-1]['ts'][:7]}"))
+    total = ok(api.get("/tenants/acme/usage"))["total"]
+    assert ok(api.get("/tenants/acme/balance"))["balance"] == closing
+    assert rows[-1]["balance_after"] == statement["closing_balance"] == closing
+    assert Decimal(total["credits"]) == 100 * Decimal(total["cost_usd"]) == 100 - Decimal(closing)
 
 
 def test_only_the_operator_corrects_a_gateway_floor(api, meter, acme):

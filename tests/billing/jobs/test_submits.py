@@ -18,7 +18,7 @@ from billing.reports.filters import Filters
 from billing.reports.rows import figures_json
 from providers.simulators.language import sse
 from tests.billing.jobs.conftest import MODEL, ONE_CALL, Customer, polls_of
-from tests.support.books import account_of, problems
+from tests.support.books import account_of, key_for, problems
 from tests.support.gateway import wait_for
 from tests.support.recordings import RECORDINGS
 
@@ -176,6 +176,23 @@ def test_the_truth_about_an_abandoned_job_corrects_its_floor_once(provider, acme
         ("correction", "succeeded"),
     ]
     assert (acme.job.state, acme.job.credits, problems(acme.tenant)) == ("succeeded", Decimal("0.045"), [])
+
+
+@pytest.mark.parametrize(
+    ("report", "state", "credits"),
+    [({"outcome": "succeeded", "usd": "0.01"}, "succeeded", 1), ({"outcome": "provider_error"}, "failed", 0)],
+)
+def test_the_operators_correction_shows_on_the_job(server, provider, acme, clock, report, state, credits):
+    provider.polls_until_end = 61
+    acme.background()
+    Job.objects.update(attempts=59)
+    clock.drain()
+
+    path = f"/api/v1/tenants/{acme.tenant.slug}/reservations/{acme.job.req_id}/settle"
+    row = server.post(path, key_for(None, scopes=["operator"]), report).json()
+
+    assert (row["kind"], row["status"]) == ("correction", state)
+    assert (acme.job.state, acme.job.credits, problems(acme.tenant)) == (state, credits, [])
 
 
 def test_a_tenant_cannot_read_cancel_delete_or_continue_anothers_job(provider, acme, outsider):
