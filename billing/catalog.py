@@ -65,16 +65,22 @@ class Rates:
     def __init__(self, rates: list[Rate]) -> None:
         self._by_scope: dict[tuple[int | None, str, str], list[Rate]] = defaultdict(list)
         for rate in sorted(rates, key=lambda rate: (rate.effective_at, rate.pk or 0), reverse=True):
-            self._by_scope[rate.tenant_id, rate.model, rate.provider].append(rate)
+            self._by_scope[rate.tenant_id, _rated(rate.model), rate.provider].append(rate)
 
     def in_force(self, tenant_id: int, provider: str, model: str, at: datetime) -> Decimal:
         if self._by_scope:
+            model = _rated(model)
             # A rate for a model covers its dated versions, or asking for one would dodge it.
             for scope in product((tenant_id, None), (model, undated(model), ""), (provider, "")):
                 for rate in self._by_scope.get(scope, ()):
                     if rate.effective_at <= at:
                         return rate.credits_per_usd
         return DEFAULT_RATE
+
+
+def _rated(model: str) -> str:
+    """Spellings that share a price share a rate: any letter case, and Gemini's with `models/` or without."""
+    return model.lower().removeprefix("models/")
 
 
 class Access(Struct, frozen=True):

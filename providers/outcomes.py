@@ -82,7 +82,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
 
     status: Status
     cost: Cost | None = None  # set whenever the cost is known, whatever the status
-    missing: Unpriced | None = None  # why a call that succeeded has no cost
+    missing: Unpriced | None = None  # why work that was billed has no cost
     work_began: bool = False  # an error came after content, or a canceled or expired job may have run
     floor: list[Item] | None = None  # a floor from what was seen; None leaves it at the estimate
     usage: Usage | None = None  # all parts added up

@@ -49,6 +49,8 @@ def charge_for(outcome: Outcome, estimate_usd: Decimal) -> Charge:
             return Charge(Basis.FLOOR, floor, Unpriced.OUTCOME_UNKNOWN)
         case Status.CANCELED | Status.EXPIRED if outcome.work_began:
             return Charge(Basis.FLOOR, floor, Unpriced.SETTLEMENT_TERMINAL)
+        case Status.FAILED if outcome.missing:  # the provider billed something that we cannot price
+            return Charge(Basis.FLOOR, floor, Unpriced.SETTLEMENT_TERMINAL)
         case Status.FAILED | Status.CANCELED | Status.EXPIRED:
             return Charge(Basis.ZERO, [], Unpriced.SETTLEMENT_TERMINAL)
         case Status.ABANDONED:

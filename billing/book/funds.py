@@ -51,7 +51,7 @@ def check_budgets(books: Books, account: Account, reservation: Reservation, quot
         smaller = _or_ask_less(left - budget.held, reservation, quote)
         raise Refused(
             Reason.BUDGET_EXCEEDED,
-            f"{shortfall} It resets at {end.isoformat()}. Wait, raise the budget{smaller}.",
+            f"{shortfall} It resets at {end.isoformat()}. Wait or raise the budget{smaller}.",
         )
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from django.db import transaction
 from django.db.models import BigIntegerField, QuerySet
-from django.db.models.functions import Coalesce, Now
+from django.db.models.functions import Coalesce, Lower, Now
 from django.utils import timezone
 
 from billing.book import Reason, Refused
@@ -64,7 +64,7 @@ def cancel_rate(rate: Rate, *, actor: str) -> None:
 
 def with_states() -> QuerySet[Rate]:
     rates = Rate.objects.alias(for_tenant=Coalesce("tenant_id", 0, output_field=BigIntegerField()))
-    return dated.with_states(rates, "for_tenant", "provider", "model")
+    return dated.with_states(rates.alias(name=Lower("model")), "for_tenant", "provider", "name")
 
 
 def _record(actor: str, action: str, rate: Rate) -> None:

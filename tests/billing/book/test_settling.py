@@ -49,6 +49,13 @@ SEEN = [Item("output_tokens", Decimal(10), Decimal("0.001"), floor=True)]
         (Outcome(status=Status.NEVER_DISPATCHED), "0", None, "0", "zero"),
         (Outcome(status=Status.FAILED, work_began=True), None, "settlement_terminal", "0", "zero"),
         (costing("0.03", Status.FAILED), "0.03", None, "3", "actual"),
+        (
+            Outcome(status=Status.FAILED, missing=Unpriced.UNIT_MISSING),
+            None,
+            "settlement_terminal",
+            "20",
+            "floor",
+        ),
         (Outcome(status=Status.CANCELED), None, "settlement_terminal", "0", "zero"),
         (Outcome(status=Status.EXPIRED, work_began=True), None, "settlement_terminal", "20", "floor"),
         (Outcome(status=Status.ABANDONED), None, "settlement_terminal", "20", "floor"),
@@ -162,6 +169,13 @@ def test_the_most_specific_rate_in_force_wins():
     assert reserve(other, model="gpt-4o-2024-08-06").credits_per_usd == 130
     assert reserve(other, model="o3").credits_per_usd == 120
     assert reserve(other, model="claude", provider="anthropic").credits_per_usd == 110
+
+
+@pytest.mark.parametrize("model", ["gemini-2.5-flash", "models/gemini-2.5-flash", "GEMINI-2.5-Flash"])
+def test_a_models_rate_covers_every_spelling_that_has_its_price(model):
+    Rate.objects.create(credits_per_usd=130, model="Gemini-2.5-flash")
+
+    assert reserve(TenantFactory(credits=1000), model=model, provider="gemini").credits_per_usd == 130
 
 
 def test_one_tenant_cannot_settle_anothers_reservation():
