@@ -44,6 +44,12 @@ def cancel_override(override: PriceOverride, *, actor: str) -> None:
     )
 
 
+def scheduled_for(provider: str, model: str, moment: datetime) -> PriceOverride | None:
+    """The prices that are still to take effect at just that moment."""
+    to_come = with_states().filter(effective_at=moment, effective_at__gt=Now(), prices__isnull=False)
+    return to_come.filter(provider=provider, model__iexact=model.strip()).first()
+
+
 def with_states() -> QuerySet[PriceOverride]:
     """All that were not canceled."""
     overrides = PriceOverride.objects.filter(canceled=False).alias(name=Lower("model"))

@@ -14,7 +14,7 @@ from django.utils import timezone
 from billing.ledger import store
 from billing.management.terminal import actor
 from billing.models import AuditEvent, Reservation
-from billing.services.prices import cancel_override, override_price, with_states
+from billing.services.prices import cancel_override, override_price, scheduled_for
 from providers.prices import PriceHistory, PriceList, listing, litellm, snapshots
 from providers.prices.lookup import PROVIDERS
 from tenants.models import Tenant
@@ -99,8 +99,7 @@ class Command(BaseCommand):
             raise CommandError("Give each price once, such as input_per_million=2.50, or else --withdraw.")
         provider = "" if provider == "any" else provider
         at = parse_time(start) if start else None
-        scheduled = with_states().filter(state="scheduled", provider=provider, model__iexact=model.strip())
-        if withdraw and (saved := scheduled.filter(effective_at=at, prices__isnull=False).first()):
+        if withdraw and at and (saved := scheduled_for(provider, model, at)):
             cancel_override(saved, actor=actor())
         else:
             chosen = None if withdraw else pairs
