@@ -17,6 +17,8 @@ from typing import Any
 import django
 import psutil
 
+PLENTY = Decimal(10**9)  # more credits than a run can spend
+
 
 def free_port() -> int:
     with socket.socket() as probe:
@@ -95,7 +97,7 @@ def up(folder: Path, workers: int = 2) -> Iterator[Installation]:
 
 
 def funded_keys(prefix: str, count: int, **limits: Any) -> list[str]:
-    """Open tenants with more credits than a run can spend, and return a key for each."""
+    """Open tenants with plenty of credits, and return a key for each."""
     from billing import book
     from billing.tenancy import open_tenant
     from tenants.models import ApiKey, Tenant
@@ -103,7 +105,7 @@ def funded_keys(prefix: str, count: int, **limits: Any) -> list[str]:
     secrets = []
     for number in range(count):
         tenant = open_tenant(Tenant(slug=f"{prefix}-{number}", name=f"{prefix} {number}"))
-        book.apply_one(book.TopUp(tenant_id=tenant.pk, req_id="top_1", credits=Decimal(10**9)))
+        book.apply_one(book.TopUp(tenant_id=tenant.pk, req_id="top_1", credits=PLENTY))
         secrets.append(ApiKey.issue(tenant=tenant, name=prefix, **limits)[1])
     return secrets
 

@@ -24,6 +24,7 @@ ACTIVITY = [
 ]
 ADMIN = [
     "?days=90",
+    "margins",
     "usage?by=model",
     "rates/retune?credits_per_usd=150",
     "prices/model?provider=openai&model=gpt-4o",
@@ -90,7 +91,8 @@ def time_pages(url: str, tenant: Any, times: int) -> dict[str, list[float]]:
     return {name: milliseconds[1:] for name, milliseconds in taken.items()}
 
 
-def run(url: str, rows: int, tenants: int, times: int) -> None:
+def run(url: str, rows: int, tenants: int, times: int) -> Any:
+    """Returns the large tenant."""
     from benchmarks.seed import seed_tenants
     from providers.models import Upstream
 
@@ -98,7 +100,8 @@ def run(url: str, rows: int, tenants: int, times: int) -> None:
         Upstream.objects.create(name=provider, provider=provider, credential="never used")
     seed_tenants(tenants, 100)
     small = time_pages(url, busy_tenant("small", SMALL_ROWS), times)
-    large = time_pages(url, busy_tenant("large", rows), times)
+    tenant = busy_tenant("large", rows)
+    large = time_pages(url, tenant, times)
 
     print(f"With {rows:,} rows in one of {tenants + 2:,} tenants; growth is from {SMALL_ROWS:,} rows.")
     for name, taken in large.items():
@@ -106,6 +109,7 @@ def run(url: str, rows: int, tenants: int, times: int) -> None:
         median, growth = statistics.median(taken), statistics.median(taken) / statistics.median(small[name])
         figure = f"p95 {p95:.0f} ms, median {median:.0f} ms, growth {growth:.2f}×"
         report(name, figure, f"{PAGE_MS} ms and {GROWTH}×", p95 <= PAGE_MS and growth <= GROWTH)
+    return tenant
 
 
 def main() -> None:
