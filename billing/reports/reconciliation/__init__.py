@@ -3,7 +3,7 @@
 The file:   invoice (its lines), sheets (CSV), cost_reports (JSON), spelling (dates and numbers), names (models)
 The ledger: ours
 The two:    comparison fills the table in cells, and these explain it:
-            by_request (ids), boundaries (days), prices, doubts (pending jobs, floors and unpriced rows)
+            by_request (ids, in piles), boundaries (days), prices, doubts (pending jobs, floors and unpriced rows)
 Then:       summary, repairs
 """
 

@@ -1,12 +1,14 @@
-"""Matches the file's lines to our requests by id, in a scratch database, so that memory stays flat."""
+"""Matches the file's lines to our requests by id. Both wait on disk, so that memory stays flat."""
 
 import sqlite3
-from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
+from itertools import chain, groupby
+from operator import attrgetter
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
-import msgspec
+from msgspec import Struct
 
 from billing.ledger import store as ledger
 from billing.ledger.rows import Basis
@@ -14,17 +16,18 @@ from billing.money import ZERO
 from billing.reports.reconciliation import boundaries, prices
 from billing.reports.reconciliation.cells import Cause, Cell, Request, Table
 from billing.reports.reconciliation.ours import Brief, Ours, Progress, Stage
+from billing.reports.reconciliation.piles import Piles
 
-# The first of a request's ids that the file has is the one that counts.
-_ADD_REQUEST = """
-    INSERT INTO requests VALUES (coalesce(
-        (SELECT id FROM lines WHERE id = nullif(?, '')),
-        (SELECT id FROM lines WHERE id = nullif(?, '')),
-        (SELECT id FROM lines WHERE id = ?)
-    ), ?)
-"""
+FILE_BYTES_A_PILE = 2**17  # so that a pile fits in a processor's cache
+MAX_PILES = 1024
 
-_decode_brief = msgspec.json.Decoder(Brief).decode
+_ID = attrgetter("id")
+
+
+class IdLine(Struct, frozen=True, array_like=True, gc=False):
+    id: str
+    part: int  # its number in the table
+    usd: Decimal
 
 
 class Billed(NamedTuple):
@@ -36,44 +39,40 @@ class Billed(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, file_bytes: int) -> None:
+        self._table, self._piles = table, min(file_bytes // FILE_BYTES_A_PILE + 1, MAX_PILES)
+        self._file = TemporaryFile()  # noqa: SIM115 (see `close`)
+        self._lines = Piles(self._file, self._piles, IdLine)
         self._mispriced: dict[Cell, tuple[Decimal, Brief]] = {}  # their cost with us, and the first of them
         self._slugs: dict[int, str] = {}
         self.rounds = False  # the file has been seen to round a request's cost
         self._db = sqlite3.connect("")  # an empty name is a file that is deleted when it is closed
-        self._db.executescript(
-            """
-            PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
-            CREATE TABLE lines (id, part, usd);
-            CREATE TABLE requests (id, brief);
-            CREATE TABLE billed (tenant_id, req_id, day, model, usd, sure, PRIMARY KEY (tenant_id, req_id));
-            """
+        self._db.execute(
+            "CREATE TABLE billed (tenant_id, req_id, day, model, usd, sure, PRIMARY KEY (tenant_id, req_id))"
         )
 
     def close(self) -> None:
+        self._file.close()
         self._db.close()
 
-    def add(self, lines: Iterable[tuple[str, int, str]]) -> None:
-        """Each is an id, the number of its part in the table, and dollars."""
-        self._db.executemany("INSERT INTO lines VALUES (?, ?, ?)", lines)
+    def add(self, id: str, part: int, usd: Decimal) -> None:
+        self._lines.add(id, IdLine(id, part, usd))
 
     def match(self, ours: Ours, stage: Stage) -> bool:
         """Fill in our side, and explain each request that differs. Does nothing if no id is one of ours."""
-        if not self._db.execute("SELECT 1 FROM lines").fetchone():
+        if not (lines := self._lines.size):
             return False
-        self._db.execute("CREATE INDEX by_id ON lines (id, part, usd)")
-        for briefs in ours.briefs(stage("Reading the ledger", " rows", ours.size)):
-            self._db.executemany(_ADD_REQUEST, briefs)
-        (matches,) = self._db.execute("SELECT count(id) FROM requests").fetchone()
-        if not matches:
+        self._slugs, requests, absent = ours.slugs, self._no_requests(), self._no_requests()
+        for found in ours.briefs(stage("Reading the ledger", " rows", ours.size)):
+            requests.add(found.id, found)
+        progress = stage("Matching ids", " requests", requests.size)
+        while requests.size:
+            requests = self._match_once(requests, absent, progress)
+        if self._lines.size == lines:
             return False
-
-        self._slugs = ours.slugs
-        self._compare_all(stage("Matching ids", " requests", matches))
         self._explain_prices()
-        for (brief,) in self._db.execute("SELECT brief FROM requests WHERE id IS NULL"):
-            if (found := _decode_brief(brief)).cost_usd and not found.external:
+        for found in chain.from_iterable(absent):
+            if found.cost_usd and not found.external:
                 self._explain_absent(found, found.cost_usd)
         return True
 
@@ -84,37 +83,46 @@ class Matcher:
             return Billed(self._table.own_cell(date.fromisoformat(day), model), Decimal(usd), bool(sure))
         return None
 
-    def _compare_all(self, progress: Progress) -> None:
-        """Each id that both sides have, by one pass over each in order. Every request's id is among the lines."""
-        lines = self._db.execute("SELECT id, part, usd FROM lines ORDER BY id")
-        requests = self._db.execute("SELECT id, brief FROM requests WHERE id IS NOT NULL ORDER BY id")
-        line, request, number = next(lines), next(requests), 0
-        while (id := request[0]) is not None:
-            ours, theirs = [], []
-            while request[0] == id:
-                ours.append(_decode_brief(request[1]))
-                request = next(requests, (None,))
-            while line[0] != id:
-                line = next(lines)
-            while line[0] == id:
-                theirs.append((line[1], Decimal(line[2])))
-                line = next(lines, (None,))
-            self._compare(ours, theirs)
-            if not (number := number + 1) % 1000:
-                progress(1000)
+    def _no_requests(self) -> Piles[Brief]:
+        return Piles(self._file, self._piles, Brief)
 
-    def _compare(self, requests: list[Brief], lines: list[tuple[int, Decimal]]) -> None:
+    def _match_once(self, requests: Piles[Brief], absent: Piles[Brief], progress: Progress) -> Piles[Brief]:
+        """Returns the requests that have another id to try, and keeps the lines that are left."""
+        lines, again = self._lines, self._no_requests()
+        self._lines = Piles(self._file, self._piles, IdLine)
+        for their_pile, our_pile in zip(lines, requests, strict=True):
+            theirs, ours = sorted(their_pile, key=_ID), []
+            known = set(map(_ID, theirs))
+            for found in our_pile:
+                if found.id in known:
+                    ours.append(found)
+                elif found.other_ids:
+                    found.id, found.other_ids = found.other_ids[0], found.other_ids[1:]
+                    again.add(found.id, found)
+                else:
+                    absent.add(found.id, found)
+            matched, of_each = set(map(_ID, ours)), groupby(sorted(ours, key=_ID), _ID)
+            for id, billed in groupby(theirs, _ID):
+                if id in matched:
+                    self._compare(list(next(of_each)[1]), list(billed))
+                else:
+                    for line in billed:
+                        self._lines.add(id, line)
+            progress(len(ours))
+        return again
+
+    def _compare(self, requests: list[Brief], lines: list[IdLine]) -> None:
         """Requests that share an id are compared together, under the first one's model."""
         table, first, billed_usd, cost_usd = self._table, requests[0], ZERO, ZERO
-        cell = table.own_cell(table.parts[lines[0][0]][0].day, first.model)
-        for number, usd in lines:
-            source, part = table.parts[number]
+        cell = table.own_cell(table.parts[lines[0].part][0].day, first.model)
+        for line in lines:
+            (source, part), usd = table.parts[line.part], line.usd
             part.usd, part.lines, billed_usd = part.usd - usd, part.lines - 1, billed_usd + usd
             if source is not cell:
                 source.file_usd, cell.file_usd = source.file_usd - usd, cell.file_usd + usd
 
         sure = len(requests) == 1
-        if len(lines) > 1 and (twice := billed_usd - sum(usd for _, usd in set(lines))):
+        if len(lines) > 1 and (twice := billed_usd - sum(line.usd for line in set(lines))):
             text = "The file has the same line for a request more than once. Ask the provider if it billed twice."
             cell.explain(Cause.REPEATED, twice, text, self._named(first))
             billed_usd, sure = billed_usd - twice, False

@@ -44,8 +44,8 @@ def compare(
     file.seek(0)
     invoice = open_invoice(file, options)
     _check_fit(invoice, upstream, options)
-    with closing(Matcher(table)) as matcher:
-        matcher.add(_entered(invoice, table, file, stage("Reading the file", "B", size)))
+    with closing(Matcher(table, size)) as matcher:
+        _add_theirs(table, matcher, invoice, file, stage("Reading the file", "B", size))
         if not table.lines:
             raise unreadable("The file has no line with an amount. Export a period that has spend.")
         zone = options.time_zone
@@ -95,10 +95,9 @@ def _check_fit(invoice: Invoice, upstream: Upstream, options: Options) -> None:
         )
 
 
-def _entered(
-    invoice: Invoice, table: Table, file: IO[bytes], progress: Progress
-) -> Iterator[tuple[str, int, str]]:
-    """Puts each line in the table, and passes on those with an id."""
+def _add_theirs(
+    table: Table, matcher: Matcher, invoice: Invoice, file: IO[bytes], progress: Progress
+) -> None:
     read = 0
     for line in invoice.lines():
         if line.usd is None:
@@ -106,7 +105,7 @@ def _entered(
             continue
         part = table.add(line, line.usd)
         if line.request_id:
-            yield line.request_id, part, str(line.usd)
+            matcher.add(line.request_id, part, line.usd)
         if not table.lines % 5000:
             progress(file.tell() - read)
             read = file.tell()

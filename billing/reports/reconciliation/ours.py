@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
-from django.db import connection, models, transaction
+from django.db import connection, models
 from msgspec import Struct
 from psycopg.sql import quote
 
@@ -28,7 +28,7 @@ Progress = Callable[[int], object]
 Stage = Callable[[str, str, int], Progress]
 
 
-class Sum(NamedTuple):
+class Sum(Struct, array_like=True):
     """Our items that are alike in all but their quantity."""
 
     hour: datetime  # in which their requests started
@@ -43,8 +43,10 @@ class Sum(NamedTuple):
 
 
 class Brief(Struct, array_like=True, gc=False):
-    """What is needed of a request once its id has been looked up."""
+    """A request, for matching by id."""
 
+    id: str  # the likeliest that a file would name it by
+    other_ids: tuple[str, ...]
     tenant_id: int
     seq: int
     req_id: str
@@ -54,13 +56,6 @@ class Brief(Struct, array_like=True, gc=False):
     model: str
     cost_usd: Decimal | None
     basis: str | None
-
-
-class Ids(NamedTuple):
-    job_id: str
-    provider_request_id: str
-    req_id: str
-    brief: msgspec.Raw
 
 
 class Unsettled(NamedTuple):
@@ -88,32 +83,34 @@ class Ours:
         return sum(rows for tenant_id in self._places for _, rows in self._stretches(tenant_id))
 
     def sums(self, progress: Progress) -> Iterator[Sum]:
-        for _, source in self._sources(progress):
-            yield from _fetch(
-                Sum,
-                f"""
-                SELECT hour, day, end_day, external, coalesce(nullif(item->>3, ''), model), item->>0, item->>2,
-                    coalesce(item->>4 = 'true', false), sum((item->>1)::numeric)::text
-                FROM (
-                    SELECT date_bin('1 hour', started_at, '2000-01-01Z') AS hour, {self._start_day} AS day,
-                        {self._end_day} AS end_day, upstream = '' AS external, model, items
-                    FROM {source} AND cost_usd IS NOT NULL AND kind IN {_CHARGING} OFFSET 0
-                ) priced, jsonb_array_elements(items) item
-                GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
-                """,
-            )
-
-    def briefs(self, progress: Progress) -> Iterator[list[Ids]]:
-        for tenant_id, source in self._sources(progress):
-            select = f"""
-                SELECT job_id, provider_request_id, req_id, json_build_array(
-                    {tenant_id:d}, seq, req_id, {self._start_day}, {self._end_day}, upstream = '', model,
-                    cost_usd::text, basis
-                )
-                FROM {source} AND kind IN {_CHARGING}
-                    AND (cost_usd IS NOT NULL OR {self._standing(tenant_id)})
+        selects = (
+            f"""
+            SELECT hour, day, end_day, external, coalesce(nullif(item->>3, ''), model), item->>0, item->>2,
+                coalesce(item->>4 = 'true', false), sum((item->>1)::numeric)::text
+            FROM (
+                SELECT date_bin('1 hour', started_at, '2000-01-01Z') AS hour, {self._start_day} AS day,
+                    {self._end_day} AS end_day, upstream = '' AS external, model, items
+                FROM {source} AND cost_usd IS NOT NULL AND kind IN {_CHARGING} OFFSET 0
+            ) priced, jsonb_array_elements(items) item
+            GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
             """
-            yield _fetch(Ids, select)
+            for _, source in self._sources(progress)
+        )
+        return _fetch(Sum, selects)
+
+    def briefs(self, progress: Progress) -> Iterator[Brief]:
+        selects = (
+            f"""
+            SELECT ids[1], ids[2:], {tenant_id:d}, seq, req_id, {self._start_day}, {self._end_day},
+                upstream = '', model, cost_usd::text, basis
+            FROM (
+                SELECT *, array_remove(ARRAY[job_id, provider_request_id, req_id], '') AS ids FROM {source}
+                    AND kind IN {_CHARGING} AND (cost_usd IS NOT NULL OR {self._standing(tenant_id)})
+            ) requests
+            """
+            for tenant_id, source in self._sources(progress)
+        )
+        return _fetch(Brief, selects)
 
     def in_doubt(self) -> Iterator[Unsettled]:
         """The floors and pending jobs that still stand."""
@@ -164,11 +161,18 @@ class Ours:
                 yield f"seq BETWEEN {start} AND {end}", end - start + 1
 
 
-def _fetch(shape: Any, select: str) -> list[Any]:
-    names = ", ".join(f'"{name}"' for name in shape._fields)
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off")  # the planner expects a hundred items in each row
-        cursor.execute(
-            f"SELECT coalesce(json_agg({fold.columns(names)}), '[]')::text FROM ({select}) q ({names})"
-        )
-        return msgspec.json.decode(cursor.fetchone()[0], type=list[shape])
+def _fetch(shape: Any, selects: Iterator[str]) -> Iterator[Any]:
+    """The server runs the next query while the caller, who must run none, goes through the last one's rows."""
+    names = ", ".join(f'"{name}"' for name in shape.__struct_fields__)
+    decode, page = msgspec.json.Decoder(list[shape]).decode, "[]"
+    for select in selects:
+        with connection.cursor() as cursor:
+            with connection.wrap_database_errors, connection.connection.pipeline():
+                # The planner expects a hundred items in each row, and so would compile every query.
+                cursor.execute("SELECT set_config('jit', 'off', true)")
+                cursor.execute(
+                    f"SELECT coalesce(json_agg({fold.columns(names)}), '[]')::text FROM ({select}) q ({names})"
+                )
+                yield from decode(page)
+            (page,) = cursor.fetchone()
+    yield from decode(page)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from billing import book
 from billing.book import clock
 from billing.reports import rollups
+from billing.reports.reconciliation import by_request, piles
 from providers.outcomes import Cost, Item, Outcome, Status
 from providers.usage import Usage
 from tests.billing.reconciliation.month import at, by_day, by_id, explained, implied, offered
@@ -251,3 +252,14 @@ def test_a_batch_counts_under_each_of_its_models_and_a_corrected_floor_once(mont
     run = month.compare(by_day((1, "gpt-4o", "0.013"), (1, "gpt-4.1", "0.008"), (2, "gpt-4o", 0)))
 
     assert (explained(run), offered(run)) == ({(1, "gpt-4o"): {"floors": "0.003"}}, {})
+
+
+def test_ids_are_matched_alike_when_they_wait_on_disk_in_many_piles(month, monkeypatch):
+    rows = [month.call(at(1), id=f"r{number}") for number in range(7)]
+    file = by_id(*((f"r{n}", 1, "0.035") for n in range(5)), (rows[5].req_id, 1, "0.07"), ("x", 1, "1"))
+    in_memory = explained(month.compare(file))
+    monkeypatch.setattr(piles, "IN_MEMORY", 2)
+    monkeypatch.setattr(by_request, "FILE_BYTES_A_PILE", 100)
+
+    assert explained(month.compare(file)) == in_memory
+    assert in_memory == {(1, "gpt-4o"): {"price": "0.035", "bypassed": "1", "not_billed": "-0.035"}}
