@@ -5,6 +5,7 @@ SwaggerUIBundle({
   url: reference.dataset.schema,
   deepLinking: true,
   filter: true,
+  docExpansion: "none",
   defaultModelsExpandDepth: 0,
   validatorUrl: null, // it would send the schema's address to a public validator
 });

@@ -112,7 +112,7 @@ def test_the_reference_works_offline_under_the_content_security_policy(api, serv
         page.on("request", lambda request: urls.append(request.url))
 
         policy = page.goto(f"{server.url}/api/v1/docs").headers["content-security-policy"]
-        page.get_by_placeholder("Filter by tag").fill("Credits")  # a long list draws only what is in view
+        page.get_by_role("link", name="Credits", exact=True).click()
         page.get_by_text("Add credits", exact=True).click()
 
         expect(page.get_by_text("paid_usd").first).to_be_visible()
