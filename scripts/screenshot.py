@@ -18,8 +18,10 @@ PICTURE = ROOT / "docs/images/dashboard.png"
 
 def photograph(link: str) -> None:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1600, "height": 900}, device_scale_factor=1.25)
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-lcd-text"]
+        )
+        page = browser.new_page(viewport={"width": 1600, "height": 920}, device_scale_factor=1.25)
         page.set_default_timeout(120_000)
         page.goto(link)
         page.locator("a[id^=job-]", has_text="gpt-5").first.click()
@@ -38,6 +40,7 @@ def main() -> None:
                 photograph(next(line.strip() for line in demo.stdout or () if "/sign-in/link/" in line))
             finally:
                 demo.terminate()
+                demo.communicate()
     print(f"Wrote {PICTURE.relative_to(ROOT)} ({PICTURE.stat().st_size // 1000} KB).")
 
 

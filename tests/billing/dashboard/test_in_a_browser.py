@@ -134,4 +134,5 @@ def test_every_page_fits_a_phone(page, story):
     page.locator("[data-drawer]").first.click()
     submit, settlement = (page.locator(row).bounding_box() for row in ("#submit-row", "#settlement-row"))
     assert submit["y"] + submit["height"] < settlement["y"]
-    assert page.get_by_role("dialog").evaluate("drawer => drawer.scrollWidth <= drawer.clientWidth")
+    drawer = page.get_by_role("dialog")
+    assert drawer.evaluate("drawer => drawer.offsetLeft >= 0 && drawer.scrollWidth <= drawer.clientWidth")
