@@ -80,13 +80,15 @@ class Command(BaseCommand):
         except HoldsRealData as error:
             raise CommandError(error) from error
         demo.choose_ports()
-        self.start(Child("simulate", url), until=demo.listening)
-        if not self.stop.requests:
-            seed(demo.urls())
+        self.start(Child("simulate", url), meanwhile=partial(seed, demo.urls()), until=demo.listening)
 
-    def start(self, child: Child, until: Callable[[], bool]) -> None:
+    def start(
+        self, child: Child, until: Callable[[], bool], meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         self.children.append(child)
         self.on_exit.callback(stop_together, [child], self.stop)
+        child.keep_running()
+        meanwhile()
         for _ in self.stop.until_asked():
             self.tend()
             if until():
