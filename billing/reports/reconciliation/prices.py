@@ -26,8 +26,8 @@ def explain(days: Sequence[Cell], table: Table) -> None:
         beside = [*gaps[max(position - 1, 0) : position], *gaps[position + 1 : position + 2]]
         if _some_tokens_agree(cell, table):
             why = "Another kind of token agrees, so the calls are the same."
-        elif any(abs(other - gap) <= abs(gap) * ALIKE for other in beside):
-            why = "The day beside this one differs by about the same share."
+        elif _alike(gap, beside) and 2 * _alike(gap, gaps) > sum(map(bool, gaps)):
+            why = "Most days that differ do so by about the same share."
         elif _may_be_a_price(cell, gap, table, alone=not beside):
             other = "spend bypassed Tollbook" if gap > 0 else "the file leaves some calls out"
             why = f"If our price is right, {other}."
@@ -119,6 +119,10 @@ def _gap(cell: Cell, table: Table) -> Decimal:
         return ZERO
     likely_usd = sum(doubt.likely_usd for doubt in cell.doubts.values()) if left > 0 else 0
     return (left - likely_usd) / _base(cell)
+
+
+def _alike(gap: Decimal, others: Sequence[Decimal]) -> int:
+    return sum(abs(other - gap) <= abs(gap) * ALIKE for other in others)
 
 
 def _may_be_a_price(cell: Cell, gap: Decimal, table: Table, *, alone: bool) -> bool:

@@ -263,3 +263,13 @@ def test_ids_are_matched_alike_when_they_wait_on_disk_in_many_piles(month, monke
 
     assert explained(month.compare(file)) == in_memory
     assert in_memory == {(1, "gpt-4o"): {"price": "0.035", "bypassed": "1", "not_billed": "-0.035"}}
+
+
+def test_two_days_that_are_alike_by_chance_are_no_price(month):
+    amounts = ["0.047", "0.0471", "0.081", "0.066", "0.1"]
+    for day in range(1, 6):
+        month.call(at(day))
+
+    run = month.compare(by_day(*((day, "gpt-4o", usd) for day, usd in enumerate(amounts, 1))))
+
+    assert list(run.comparison["causes"]) == ["bypassed"]
