@@ -42,13 +42,14 @@ def pages(tenant: Any) -> dict[str, str]:
     from providers.models import Upstream
 
     upstream = Upstream.objects.get(name="openai").pk
-    root, key = f"/t/{tenant.slug}/", tenant.keys.first().pk
+    root, key, today = f"/t/{tenant.slug}/", tenant.keys.first().pk, timezone.localdate()
     (job,) = store.select(tenant.pk, "kind = 'settlement'", limit=1, newest_first=True)
     paths = [
         *(reverse(link.url_name, args=[tenant.slug]) for link in TENANT_LINKS),
         *(f"{root}activity?{query}" for query in ACTIVITY),
-        f"{root}activity?key={key}&since={timezone.localdate() - timedelta(days=6)}",
+        f"{root}activity?key={key}&since={today - timedelta(days=6)}",
         f"{root}?days=90",
+        *(f"{root}statements/{day:%Y-%m}" for day in (today, today.replace(day=1) - timedelta(days=1))),
         f"{root}records/{job.req_id}",
         "/t/",
         *(reverse(link.url_name) for link in ADMIN_LINKS),

@@ -21,7 +21,7 @@ def photograph(link: str) -> None:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-lcd-text"]
         )
-        page = browser.new_page(viewport={"width": 1600, "height": 920}, device_scale_factor=1.25)
+        page = browser.new_page(viewport={"width": 1600, "height": 920})
         page.set_default_timeout(120_000)
         page.goto(link)
         page.locator("a[id^=job-]", has_text="gpt-5").first.click()

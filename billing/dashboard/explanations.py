@@ -85,7 +85,7 @@ def in_words(line: Line, corrects: Line | None = None) -> str:
         return "One of the operator’s own machines did the work, so no provider billed it."
     if corrects and corrects["charge"]["unpriced_reason"] in NO_PRICE:
         return "It has since been priced, and is charged on the terms in force when it began."
-    why = _WHY_ACTUAL.get(line["usage"]["source"])
+    why = _WHY_ACTUAL.get(line["usage"]["source"], "")
     if not why or any(item["unit"] == "reported_cost" for item in charge["items"]):
         reporter = "caller" if line["venue"] == "external" else "provider"
         return (

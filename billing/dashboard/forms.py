@@ -72,7 +72,7 @@ class KeyForm(forms.Form):
     fields: dict[str, Any]
 
     def __init__(self, data: Any, access: Access, key: ApiKey | None = None) -> None:
-        super().__init__(data, initial=key and {name: getattr(key, name) for name in self.base_fields})
+        super().__init__(data, initial={name: getattr(key, name) for name in self.base_fields} if key else {})
         scopes = [*DEFAULT_SCOPES, Scope.METER] if access.is_operator else DEFAULT_SCOPES
         self.fields["scopes"].choices = [(scope, scope.label) for scope in scopes]
         # Keep a retired upstream on the list: dropping a key's only one would let it use all the others.

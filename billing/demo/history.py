@@ -17,6 +17,7 @@ from billing.book.store import MAX_OPERATIONS
 from billing.demo.cast import ACME, ACTOR, CREDITS_SOLD_PER_USD, DAYS_OF_CREDIT_LEFT, STUDIO, WORK, Work
 from billing.demo.requests import Event, Request, past_id
 from billing.models import Job, JobPoll
+from billing.money import ZERO
 from providers.outcomes import Status, total_usd
 from tenants.models import ApiKey, Tenant
 
@@ -123,11 +124,11 @@ class History:
             for at, op in events
             if op.tenant_id == tenant_id and isinstance(op, book.Settle) and op.outcome.cost
         ]
-        pace = sum(credits for at, credits in spent if at > self.now - 7 * DAY) / 7
+        pace = sum((credits for at, credits in spent if at > self.now - 7 * DAY), ZERO) / 7
         for number in range((self.now - self.since) // BETWEEN_PURCHASES + 1):
             at = self.since + number * BETWEEN_PURCHASES
             until = at + BETWEEN_PURCHASES
-            needed = sum(credits for when, credits in spent if when < until) + SPARE_CREDITS
+            needed = sum((credits for when, credits in spent if when < until), ZERO) + SPARE_CREDITS
             needed += pace * DAYS_OF_CREDIT_LEFT[slug] if until > self.now else 0
             if credits := Decimal(400 * ceil((needed - bought) / 400)):
                 bought += int(credits)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import count
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -54,9 +54,9 @@ class Request:
         prices: PriceList,
         random: Random,
     ) -> None:
-        assert key.tenant_id
         self.work, self.at, self.status, self.prices = work, at, status, prices
-        self.tenant_id, self.req_id = key.tenant_id, past_id("req", at, random)
+        self.req_id = past_id("req", at, random)
+        self.ids: dict[str, Any] = {"tenant_id": key.tenant_id, "req_id": self.req_id}
         self.target = known.pricing.upstreams[PREFIX + work.provider]
         self.provider_id = f"demo_{random.getrandbits(64):016x}"
         size = random.lognormvariate(0, 0.35)
@@ -80,9 +80,12 @@ class Request:
         self.polls = list(self._polls(random.uniform(8, 50))) if work.job else []
 
     def events(self) -> Iterator[Event]:
-        ids = {"tenant_id": self.tenant_id, "req_id": self.req_id}
-        where = {"upstream": self.target.name, "provider": self.work.provider, "endpoint": self.work.endpoint}
-        yield Event(self.at, book.Reserve(caller=self.caller, quote=self.quote, **ids, **where))
+        where: dict[str, Any] = {
+            "upstream": self.target.name,
+            "provider": self.work.provider,
+            "endpoint": self.work.endpoint,
+        }
+        yield Event(self.at, book.Reserve(caller=self.caller, quote=self.quote, **self.ids, **where))
         if not self.work.job:
             yield Event(self.answered_at, self.ending(self.status))
             return
@@ -96,7 +99,9 @@ class Request:
             provider_state=self.polls[-1].provider_state,
         )
         taken = Outcome(status=Status.SUCCEEDED, http_status=200)
-        yield Event(self.answered_at, book.Submit(job_id=self.provider_id, outcome=taken, terms=terms, **ids))
+        yield Event(
+            self.answered_at, book.Submit(job_id=self.provider_id, outcome=taken, terms=terms, **self.ids)
+        )
         yield Event(self.polls[-1].at, self.ending(self.status))
 
     def ending(self, status: Status) -> book.Settle:
@@ -104,11 +109,10 @@ class Request:
         reading = Reading(model=self.work.model, usage=[self.usage] if succeeded else [])
         outcome = endings.outcome_of(status, reading, self.quote, self.prices, self.target)
         outcome.http_status, outcome.detail = _FAILURES.get(status, (200, ""))
-        ids = {"tenant_id": self.tenant_id, "req_id": self.req_id}
         if self.work.job:
-            return book.EndJob(job_id=self.provider_id, outcome=outcome, attempts=len(self.polls), **ids)
+            return book.EndJob(job_id=self.provider_id, outcome=outcome, attempts=len(self.polls), **self.ids)
         outcome.provider_request_id = self.provider_id if succeeded else ""
-        return book.Settle(outcome=outcome, **ids)
+        return book.Settle(outcome=outcome, **self.ids)
 
     def _polls(self, seconds: float) -> Iterator[JobPoll]:
         schedule, at = Schedule(), self.answered_at

@@ -36,11 +36,8 @@ def check_is_demo() -> None:
 def seed(simulator_urls: dict[str, str]) -> None:
     """Point the demo's upstreams at where their simulators now listen. The first time, add all the rest."""
     for provider, url in simulator_urls.items():
-        Upstream.objects.update_or_create(
-            name=PREFIX + provider,
-            retired_at=None,
-            defaults={"provider": provider, "base_url": url, "credential": SIMULATORS[provider].credential},
-        )
+        where = {"provider": provider, "base_url": url, "credential": SIMULATORS[provider].credential}
+        Upstream.objects.update_or_create(name=PREFIX + provider, retired_at=None, defaults=where)
     if Tenant.objects.exists():
         return
     now = timezone.now()
