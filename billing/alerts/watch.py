@@ -94,7 +94,7 @@ def _expiring_credits(now: datetime) -> None:
         if subject not in standing and lot.remaining:
             draws.catch_up(lot.tenant_id)
             lot.refresh_from_db()
-            if lot.remaining:
+            if lot.remaining and lot.expires_at:
                 outbox.write(
                     [outbox.Notice(Event.CREDITS_EXPIRING, lot.tenant_id, _terms(lot), subject=subject)]
                 )

@@ -55,7 +55,7 @@ def _catch_up_a_page(tenant_id: int) -> int:
 
     for lot in known_lots:
         if _standing(lot) != before[lot.seq]:
-            lot.save(update_fields=["remaining", "expired", "reversed_at"])
+            lot.save(update_fields=["remaining", "expired", "reversed_at", "expires_at"])
     Lot.objects.bulk_create([lot for lot in replay.lots.values() if lot.pk is None])
     for draw in open_draw:
         draw.save(update_fields=["last_seq", "credits"])
@@ -66,4 +66,4 @@ def _catch_up_a_page(tenant_id: int) -> int:
 
 
 def _standing(lot: Lot) -> tuple[Any, ...]:
-    return lot.remaining, lot.expired, lot.reversed_at
+    return lot.remaining, lot.expired, lot.reversed_at, lot.expires_at

@@ -120,11 +120,17 @@ class Replay:
 
     def _reverse(self, row: Row, lot: Lot) -> None:
         lot.reversed_at = row.ts
-        unspent = min(lot.remaining, -row.amount)
-        others = [other for other in self._live if other is not lot]
-        self._draw(
-            row, Draw.Kind.REVERSAL, [(lot, unspent), *shares_of(-row.amount - unspent, row.ts, others)]
-        )
+        own = {lot.seq: lot}  # with the lots that its credits rolled over into
+        for _, later in sorted(self.lots.items()):
+            if later.rolled_from in own:
+                own[later.seq] = later
+        unspent: Shares = [(part, part.remaining) for part in own.values()]
+        spent = -row.amount - sum(credits for _, credits in unspent)
+        others = [other for other in self._live if other.seq not in own]
+        self._draw(row, Draw.Kind.REVERSAL, [*unspent, *shares_of(spent, row.ts, others)])
+        # What a refund brings back to these now makes good what was taken elsewhere, so it must not lapse.
+        for part in own.values():
+            part.expires_at = None
 
     def _give_back(self, row: Row) -> None:
         """The last lot drawn gets its credits back first. What was debt goes to whatever has repaid it."""

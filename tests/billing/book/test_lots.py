@@ -214,3 +214,34 @@ def test_a_reversal_takes_back_a_top_up_once_and_what_was_spent_becomes_debt():
 
     assert [row.amount for row in book.apply([reverse, reverse])] == [-100, -100]
     assert (remaining(tenant), account_of(tenant).balance) == ([0, 0], -20)
+
+
+def charge_back(tenant, req_id):
+    book.apply_one(book.Reverse(tenant_id=tenant.pk, req_id=req_id, reason="Chargeback", actor="me"))
+
+
+@pytest.mark.parametrize("bought", [0, 50])
+def test_a_refund_makes_good_what_the_reversal_of_an_expired_lot_took_for_that_charge(bought):
+    tenant = TenantFactory()
+    with on(1):
+        expiring = top_up(tenant, 100, expires_at=day(2))
+        charge = spend(tenant, 30)
+        if bought:
+            top_up(tenant, bought)
+    with on(3):
+        charge_back(tenant, expiring.req_id)
+        assert sum(remaining(tenant)) == max(bought - 30, 0)
+        refund(tenant, charge)
+
+    assert sum(remaining(tenant)) == account_of(tenant).balance == bought
+
+
+def test_a_reversal_takes_its_own_rolled_over_credits_before_any_others():
+    tenant = TenantFactory()
+    with on(1):
+        allow(tenant, rollover_cap=100)
+        top_up(tenant, 500, priority=-1)
+    with on(2):
+        charge_back(tenant, store.rows(tenant.pk)[0].req_id)
+
+        assert remaining(tenant) == [0, 500, 0, 100]

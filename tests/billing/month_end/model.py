@@ -90,6 +90,7 @@ class Model:
         self.usd[self.month]["cash reversed"] += paid
         self._take(lot, unspent := min(lot.left, due), "reversal")
         self._draw(due - unspent, self.now, "reversal")
+        lot.expires = NEVER
 
     def settle(self, request, usd, floor=False):
         if request in self.open:
