@@ -107,6 +107,7 @@ class Doubts:
                     table.covers(day)
                     and Cause.PRICE not in cell.explanations
                     and not _falls_short(cell, table)
+                    and (not self._matcher or self._bills(billed, total_usd(cost.items)))
                 ):
                     yield repair(unsettled, Ground.PRICE, cost)
             elif not billed and (usd := self._left_for_floors.get(cell)) is not None:
@@ -122,6 +123,9 @@ class Doubts:
 
     def _billed(self, tenant_id: int, row: Row) -> Billed | None:
         return self._matcher.billed(tenant_id, row.req_id) if self._matcher else None
+
+    def _bills(self, billed: Billed | None, usd: Decimal) -> bool:
+        return billed is not None and abs(billed.usd - usd) <= self._table.slack(billed.usd)
 
     def _sees(self, usd: Decimal, cell: Cell | None = None) -> bool:
         return (self._table.slack_of(cell) if cell else self._table.slack(usd)) <= usd * PRECISION

@@ -202,3 +202,13 @@ def test_a_new_price_is_offered_only_while_the_file_does_not_dispute_it(month):
     assert explained(agreed) == {(1, "tuned"): {"unpriced_rows": "0.014"}}
     assert explained(disputed) == {(1, "tuned"): {"unpriced_rows": "0.014", "price": "-0.007"}}
     assert (offered(agreed), offered(disputed)) == ({row.req_id: ("price", Decimal("0.014"))}, {})
+
+
+def test_a_file_with_ids_holds_back_a_new_price_that_it_does_not_bear_out(month):
+    month.call(at(1), id="known")  # its line shows that the file rounds to cents
+    rows = {id: month.call(at(1), "tuned", id=id, tenant=month.internal) for id in ("fits", "less", "absent")}
+    month.price("tuned", input_per_million="10", output_per_million="42")
+
+    run = month.compare(by_id(("known", 1, "0.04"), ("fits", 1, "0.14"), ("less", 1, "0.01")))
+
+    assert offered(run) == {rows["fits"].req_id: ("price", Decimal("0.142"))}
