@@ -85,7 +85,8 @@ def job_ended(books: Books, account: Account, row: Row, state: str) -> Notice:
         "basis": row.basis,
         "corrected": row.kind is Kind.CORRECTION,
     }
-    event = Event.JOB_ABANDONED if state == Status.ABANDONED else Event.JOB_SETTLED
+    given_up = state == Status.ABANDONED and not data["corrected"]
+    event = Event.JOB_ABANDONED if given_up else Event.JOB_SETTLED
     return Notice(event, account.tenant_id, data, books.now)
 
 

@@ -65,6 +65,16 @@ def test_an_abandoned_job_and_its_late_truth_are_both_announced(acme, endpoint):
     assert told == [("job.abandoned", "3", False), ("job.settled", "1", True)]
 
 
+def test_an_abandoned_job_that_an_invoice_prices_is_not_abandoned_again(acme, endpoint):
+    subscribe(acme, endpoint.url)
+    [job] = submit(acme)
+
+    end(job, Outcome(status=Status.ABANDONED))
+    end(job, costing("0.01", Status.ABANDONED))
+
+    assert fired(acme) == ["job.abandoned", "job.settled"]
+
+
 def test_with_no_subscriber_only_an_abandoned_job_is_kept(acme):
     settled, abandoned = submit(acme, 2)
     end(settled, costing("0.01"))
