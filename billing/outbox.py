@@ -12,6 +12,8 @@ from billing.models import Event
 
 # As many as there are jobs, so these are kept only where somebody subscribes to them.
 ROUTINE = [Event.JOB_SETTLED]
+# Of one type, for one tenant, which can cross a line at will and give any address.
+MAX_MAILED_AN_HOUR = 10
 
 
 class Notice(msgspec.Struct):
@@ -37,9 +39,18 @@ def write(notices: Sequence[Notice]) -> None:
                 WHERE type <> ALL (%s) OR EXISTS (SELECT FROM billing_subscription s WHERE {wants})
                 ORDER BY type, subject
                 ON CONFLICT DO NOTHING RETURNING id, tenant_id, type
+            ), counted AS (
+                SELECT *, row_number() OVER (PARTITION BY tenant_id, type ORDER BY id) AS nth FROM written
             )
             INSERT INTO billing_delivery (alert_id, subscription_id, due_at)
-            SELECT a.id, s.id, now() FROM written a JOIN billing_subscription s ON {wants}
+            SELECT a.id, s.id, now() FROM counted a JOIN billing_subscription s ON {wants}
+            WHERE s.channel <> 'email' OR a.tenant_id IS NULL OR {MAX_MAILED_AN_HOUR:d} >= nth + (
+                SELECT count(*) FROM (
+                    SELECT FROM billing_alert
+                    WHERE tenant_id = a.tenant_id AND type = a.type AND created_at > now() - interval '1 hour'
+                    LIMIT {MAX_MAILED_AN_HOUR:d}
+                ) earlier
+            )
             """,
             [msgspec.json.encode(notices).decode(), [event.value for event in ROUTINE]],
         )

@@ -163,6 +163,9 @@ def _check(subscription: Subscription, *, address: bool) -> None:
             validate_email(subscription.address)
         except ValidationError:
             raise invalid("address", "Give one email address, such as billing@example.com.") from None
+        others = Subscription.objects.filter(tenant=subscription.tenant).exclude(pk=subscription.pk)
+        if others.filter(address__iexact=subscription.address).exists():
+            raise invalid("address", "This address already has a subscription. Change that one.")
 
 
 def _check_url(address: str, *, for_tenant: bool) -> None:

@@ -1,15 +1,17 @@
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from billing import book
 from billing.book import clock, sql
-from billing.models import Allowance, Budget, Delivery
+from billing.models import Alert, Allowance, Budget, Delivery
 from billing.services import alerts, budgets
 from tests.billing.alerts.conftest import fired, last_alert, spend, subscribe
 from tests.support.books import TenantFactory, reserve, reserving, settle, top_up
@@ -196,6 +198,27 @@ def test_raising_a_budget_arms_it_again(acme):
     spend(acme, "0.06")
     spend(acme, "0.04")
     assert fired(acme) == ["budget.reached", "budget.near", "budget.reached"]
+
+
+def test_a_tenant_cannot_flood_a_mailbox_by_crossing_a_line_again_and_again(acme, endpoint):
+    hook = subscribe(acme, endpoint.url)
+    mailboxes = [subscribe(acme, "a@example.com"), subscribe(None, "b@example.com", events=hook.events[:4])]
+    with pytest.raises(ValidationError, match="already"):
+        subscribe(acme, "A@example.com")
+    for _ in range(12):
+        set_low(acme, 1000), set_low(acme, 0)
+        Budget.objects.create(tenant=acme, period="day", credits=10)
+    spend(acme, "1")
+
+    def told(subscription):
+        return Counter(subscription.deliveries.values_list("alert__type", flat=True))
+
+    assert told(hook) == {"balance.low": 12, "budget.reached": 12, "balance.blocked": 1}
+    for mailbox in mailboxes:
+        assert told(mailbox) == {"balance.low": 10, "budget.reached": 10, "balance.blocked": 1}
+    Alert.objects.update(created_at=timezone.now() - timedelta(hours=1))
+    set_low(acme, 1000)
+    assert told(mailboxes[0])["balance.low"] == 11
 
 
 def test_an_alert_goes_to_its_own_tenants_subscribers_and_to_an_operator_who_asks(acme):
