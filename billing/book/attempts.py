@@ -7,6 +7,8 @@ from billing.book import rules
 from billing.book.operations import EndAttempt
 from billing.book.state import Account, Books
 from billing.ledger.rows import Row
+from billing.models import TaskAttempt
+from billing.money import round_usd
 from providers.outcomes import total_usd
 
 
@@ -21,17 +23,24 @@ def end(op: EndAttempt, account: Account, books: Books) -> Row:
         "error": op.error,
         "answer": op.answer,
         "at": books.now,
-        "status": row.status,
-        "duration_ms": row.duration_ms,
-        "credits": row.credits,
-        "usd": total_usd(row.items),
+        **_figures(row),
     }
     books.changes.attempts.append(ending)
     return row
 
 
+def write_correction(row: Row) -> None:
+    """Inside the correcting transaction, whoever brought the truth."""
+    TaskAttempt.objects.filter(pk=row.req_id).update(**_figures(row))
+
+
+def _figures(row: Row) -> dict[str, object]:
+    usd = round_usd(total_usd(row.items))
+    return {"status": row.status, "duration_ms": row.duration_ms, "credits": row.credits, "usd": usd}
+
+
 def write_endings(endings: list[dict[str, object]]) -> None:
-    """Inside the settling transaction. Of two endings of one attempt the first counts, but for a correction."""
+    """Inside the settling transaction. Of two endings of one attempt the first counts, and a correction stays."""
     with connection.cursor() as cursor:
         cursor.execute(
             """
@@ -42,15 +51,15 @@ def write_endings(endings: list[dict[str, object]]) -> None:
                 )) WITH ORDINALITY
             ), first AS (
                 SELECT DISTINCT ON (req_id) * FROM ending ORDER BY req_id, ordinality
-            ), last AS (
-                SELECT DISTINCT ON (req_id) * FROM ending ORDER BY req_id, ordinality DESC
             ), recorded AS (
                 UPDATE billing_taskattempt attempt
-                SET ended_at = coalesce(ended_at, first.at),
-                    error = CASE WHEN ended_at IS NULL THEN first.error ELSE attempt.error END,
-                    status = last.status, duration_ms = last.duration_ms, credits = last.credits, usd = last.usd
-                FROM first JOIN last USING (req_id)
+                SET ended_at = first.at, error = first.error,
+                    status = coalesce(nullif(attempt.status, ''), first.status),
+                    duration_ms = coalesce(attempt.duration_ms, first.duration_ms),
+                    credits = coalesce(attempt.credits, first.credits), usd = coalesce(attempt.usd, first.usd)
+                FROM first
                 WHERE attempt.req_id = first.req_id AND attempt.req_id = ANY (ARRAY(SELECT req_id FROM first))
+                    AND ended_at IS NULL
             ), held AS MATERIALIZED (
                 SELECT first.*, CASE
                     WHEN first.error = '' THEN 'succeeded'

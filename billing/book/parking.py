@@ -75,7 +75,10 @@ def must_wait(result: Any) -> bool:
 
 
 def park(tenant_id: int, req_id: str, fact: bytes, error: Exception) -> None:
-    ParkedOperation.objects.create(tenant_id=tenant_id, req_id=req_id, operation=fact, error=_summary(error))
+    """Once, though a sweep brings the same fact again at each pass."""
+    same = {"tenant_id": tenant_id, "req_id": req_id, "operation": fact}
+    if not ParkedOperation.objects.filter(**same).exists():
+        ParkedOperation.objects.create(**same, error=_summary(error))
 
 
 def retry_parked() -> None:

@@ -11,6 +11,7 @@ from billing.book.operations import Admit, Own, Reap, Reserve, Restore, Settle, 
 from billing.book.refusals import Reason, Refused, meter_unavailable, reused_key, unpriced
 from billing.book.state import Account, Books, Reservation
 from billing.ledger.rows import Basis, Kind, Row
+from billing.models import Venue
 from billing.money import ZERO, round_usd, to_credits
 from billing.text import clean
 from providers.outcomes import Outcome, Status, Unpriced, total_usd
@@ -150,6 +151,8 @@ def _settle_again(op: Settle, account: Account, books: Books) -> Row:
     refunded = sum((row.amount for row in rows if row.kind is Kind.REFUND), ZERO)
     row.amount = correcting_amount(first.credits, row.credits, refunded)
     books.after_repricing(account)
+    if row.venue in Venue.values:
+        books.changes.corrected_attempts.append(row)
     return books.post(account, row)
 
 

@@ -129,6 +129,7 @@ class Changes:
         self.audited: list[dict[str, Any]] = []
         self.created: list[Model] = []  # rows of other tables that must commit with these
         self.attempts: list[dict[str, Any]] = []  # of queued calls, that have ended
+        self.corrected_attempts: list[Row] = []
         self.endings: dict[str, Ending] = {}
         self.alerts: list[Notice] = []
 

@@ -119,6 +119,8 @@ class StoredBooks(Books):
             model.objects.bulk_create(list(instances), ignore_conflicts=True)
         if changes.attempts:
             attempts.write_endings(changes.attempts)
+        for row in changes.corrected_attempts:
+            attempts.write_correction(row)
         if changes.endings:
             jobs.write_endings(list(changes.endings.values()))
         if changes.alerts:

@@ -1,7 +1,9 @@
 """What happens to queued calls as time passes."""
 
+from contextlib import suppress
 from datetime import timedelta
 
+import msgspec
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import QuerySet
@@ -9,7 +11,7 @@ from django.db.models import QuerySet
 from billing import leases
 from billing.book import Answer, EndAttempt, parking
 from billing.engines import attempts, runners
-from billing.models import Task, TaskAttempt, Venue
+from billing.models import ParkedOperation, Task, TaskAttempt, Venue
 from providers.outcomes import Outcome, Status
 
 BATCH = 500
@@ -59,6 +61,7 @@ def move_on() -> None:
 
 def prune() -> None:
     """Delete the contents of calls that ended a while ago, and later the calls. Their ledger rows stay."""
+    _drop_parked_replies()
     now = leases.now()
     old = Task.objects.filter(
         erased_at=None, ended_at__lt=now - timedelta(hours=settings.TASK_RETENTION_HOURS)
@@ -71,6 +74,17 @@ def prune() -> None:
             with transaction.atomic():
                 TaskAttempt.objects.filter(task_id__in=ids).delete()
                 Task.objects.filter(pk__in=ids).delete()
+
+
+def _drop_parked_replies() -> None:
+    """Once its attempt has ended some other way, a parked ending is still needed only for its money."""
+    ended = TaskAttempt.objects.exclude(ended_at=None).values("pk")
+    for parked in ParkedOperation.objects.filter(req_id__in=ended).iterator(chunk_size=10):
+        with suppress(msgspec.DecodeError):
+            ending = parking.decode(parked.operation)
+            if isinstance(ending, EndAttempt) and ending.answer and ending.answer.output:
+                ending.answer = None
+                ParkedOperation.objects.filter(pk=parked.pk).update(operation=parking.encode(ending))
 
 
 def _some(tasks: QuerySet[Task]) -> list[str]:

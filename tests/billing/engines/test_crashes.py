@@ -9,7 +9,7 @@ from django.db import OperationalError
 from billing import book, leases
 from billing.book import parking, reaper, store
 from billing.engines import claims, sweeps, worker
-from billing.models import Reservation, Task, TaskAttempt
+from billing.models import ParkedOperation, Reservation, Task, TaskAttempt
 from tests.billing.engines.conftest import ONE_CALL, Gate, claim, lapse, sent
 from tests.support.api import ok
 from tests.support.gateway import wait_for
@@ -48,6 +48,48 @@ def test_of_two_endings_in_one_commit_the_first_moves_the_call(engine, acme, fir
     task = acme.read(id)
     assert task["state"] == {"holder": "succeeded", "sweep": "queued"}[first]
     assert task["credits"] == str(ONE_CALL) == str((100 - acme.rows[-1].balance_after).normalize())
+
+
+@pytest.mark.parametrize("swept_first", [True, False])
+def test_a_call_shows_what_its_attempt_was_corrected_to(api, engine, acme, swept_first):
+    engine(attempts=1)
+    id = acme.enqueue()
+    (attempt,) = claim()
+    lapsed = sweeps._lapsed(Task.objects.get())
+    Reservation.objects.update(deadline=leases.now())
+    book.apply_one(lapsed) if swept_first else reaper.reap()
+
+    path = f"/tenants/{acme.tenant.slug}/reservations/{attempt.call.req_id}/settle"
+    ok(api.post(path, {"outcome": "succeeded", "usd": "0.0001"}))
+    book.apply_one(lapsed)
+
+    task, (listed,) = acme.read(id), acme.api.all(acme.path)
+    assert task["credits"] == listed["credits"] == "0.01"
+    assert (task["state"], task["history"][0]["status"]) == ("failed", "succeeded")
+
+
+def test_an_ending_that_keeps_failing_is_parked_once_and_its_reply_is_not_kept(
+    engine, provider, acme, monkeypatch
+):
+    def kept():
+        sweeps.prune()
+        return [
+            provider.text.encode() in bytes(one.operation) for one in ParkedOperation.objects.order_by("id")
+        ]
+
+    engine(attempts=1)
+    provider.text, id = "A private reply", acme.enqueue()
+    ending = sent(*claim())
+    with monkeypatch.context() as patch:
+        patch.setitem(store.RULES, book.EndAttempt, lambda *_: 1 / 0)
+        parking.apply_apart([ending])
+        lapse(), lapse()
+        assert kept() == [True, False]  # it may yet end the call
+    lapse()
+    assert kept() == [False, False]
+
+    parking.retry_parked()
+    assert (acme.read(id)["credits"], kept()) == (str(ONE_CALL), [])
 
 
 def test_a_claim_that_is_cut_short_leaves_nothing_behind(engine, acme, monkeypatch):
