@@ -101,6 +101,8 @@ class Catalog(Struct, frozen=True):
     pricing: Pricing
 
 
+LOAD_WAIT_SECONDS = 2
+
 _last: Catalog | None = None
 _loading = threading.Lock()
 
@@ -119,7 +121,9 @@ def at(version: Version) -> Catalog:
     global _last
     if (known := _last) and known.version == version:
         return known
-    with _loading:
+    # The lock only saves loading twice, and its holder may be waiting for this thread's transaction.
+    locked = _loading.acquire(timeout=LOAD_WAIT_SECONDS)
+    try:
         known = _last
         _last = Catalog(
             version,
@@ -127,6 +131,9 @@ def at(version: Version) -> Catalog:
             known.pricing if known and known.version.pricing == version.pricing else _load_pricing(),
         )
         return _last
+    finally:
+        if locked:
+            _loading.release()
 
 
 def _load_access() -> Access:
