@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -45,6 +46,7 @@ class Gateway:
         self.writer = await self._resources.enter_async_context(Writer())
         self.client = await self._resources.enter_async_context(Client())
         self._open_requests = 0
+        self.body_bytes = Counter[int]()  # by tenant
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -69,13 +71,15 @@ class Gateway:
                 await visit.refuse(Refused(Reason.INTERNAL_ERROR, "The gateway failed. Tell the operator."))
         finally:
             self._open_requests -= 1
+            if visit.body:
+                visit.body.release()
 
 
 class Visit:
     """One request."""
 
     tenant_id = 0
-    _has_body = False
+    body: intake.Body | None = None
     catalog: Catalog
     target: Target
     caller: Caller
@@ -85,7 +89,7 @@ class Visit:
         self.upstream, self.request = intake.read_head(scope)
         self.websocket = scope["type"] == "websocket"
         self.reply = Reply(send, new_id(), ADAPTERS["openai"], "websocket.http" if self.websocket else "http")
-        self.unpriced_model = ""
+        self.unpriced_model, self._body_bytes = "", gateway.body_bytes
 
     async def serve(self) -> None:
         if self.websocket:
@@ -163,8 +167,9 @@ class Visit:
         await self._relay(self.plan(self.request, route, fields), route)
 
     async def _read_body(self) -> None:
-        if not self._has_body:
-            self.request.body, self._has_body = await intake.read_body(self.request, self.receive), True
+        if not self.body:
+            self.body = intake.Body(self._body_bytes, self.tenant_id)
+            self.request.body = await self.body.read(self.request, self.receive)
 
     async def _relay(self, call: Call, route: Route) -> None:
         plan = call.plan

@@ -1,6 +1,7 @@
 """Reads a caller's request, within limits of size and time."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 MAX_TAGS = 20
 MAX_LABEL = 200
+LARGEST_BODIES_AT_ONCE = 8  # for one tenant in one process
 
 
 class ClientLeft(Exception):
@@ -38,10 +40,31 @@ def read_caller(key_id: str, request: Request) -> Caller:
     return Caller(key_id=key_id, user=user, tags=_tags(tags) if tags else {})
 
 
-async def read_body(request: Request, receive: Receive) -> bytes:
-    parts: list[bytes] = []
-    await _receive(request, receive, parts.append, settings.MAX_REQUEST_BYTES, settings.REQUEST_READ_SECONDS)
-    return b"".join(parts)
+class Body:
+    """A request's body in memory. Until it is released, it counts toward its tenant's share of the process."""
+
+    def __init__(self, kept_bytes: Counter[int], tenant_id: int) -> None:
+        self._kept_bytes, self._tenant_id, self._size = kept_bytes, tenant_id, 0
+        self._parts: list[bytes] = []
+
+    async def read(self, request: Request, receive: Receive) -> bytes:
+        await _receive(
+            request, receive, self._keep, settings.MAX_REQUEST_BYTES, settings.REQUEST_READ_SECONDS
+        )
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
+
+    def release(self) -> None:
+        self._kept_bytes[self._tenant_id] -= self._size
+
+    def _keep(self, part: bytes) -> None:
+        share = LARGEST_BODIES_AT_ONCE * settings.MAX_REQUEST_BYTES
+        if self._kept_bytes[self._tenant_id] + len(part) > share:
+            message = f"This tenant's open requests are over {share:,} bytes in all. Try again when one ends."
+            raise Refused(Reason.TOO_MANY_IN_FLIGHT, message, retry_after_seconds=1)
+        self._kept_bytes[self._tenant_id] += len(part)
+        self._size += len(part)
+        self._parts.append(part)
 
 
 async def spool_body(request: Request, receive: Receive, file: IO[bytes], limit: int) -> int:

@@ -8,6 +8,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from billing.gateway import intake
 from billing.models import Tally
 from providers.models import Upstream
 from tenants.models import ApiKey
@@ -132,3 +133,18 @@ def test_only_openrouter_may_be_called_with_an_unpriced_model(server, upstream, 
     )
 
     assert (reply.status_code, bool(provider.received)) == (status, status == 200)
+
+
+def test_one_tenant_cannot_fill_the_gateways_memory(server, provider, key, settings, monkeypatch):
+    settings.MAX_REQUEST_BYTES = 1000
+    monkeypatch.setattr(intake, "LARGEST_BODIES_AT_ONCE", 1)
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\nContent-Length: 1000\r\n\r\n"
+
+    def status(key):
+        return server.http.post(CHAT, content=BODY, headers={"authorization": f"Bearer {key}"}).status_code
+
+    with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as unfinished:
+        unfinished.sendall(head.encode() + b" " * 990)
+        wait_for(lambda: status(key) == 429)
+        assert status(key_for(TenantFactory(credits=100))) == 200
+    wait_for(lambda: status(key) == 200)
