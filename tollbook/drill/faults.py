@@ -5,7 +5,7 @@ import resource
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -133,8 +133,7 @@ async def _cut(storm: Storm, request: Request, spared: int, committed: bool) -> 
     cut = storm.site.link.cut = Cut(request.mark.encode(), spared, committed)
     await storm.traffic.send(request)
     if request.ending is Ending.ACCEPTED:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(until(lambda: cut.made), 3)
+        await until(lambda: cut.made)
     return cut.made
 
 
@@ -200,7 +199,7 @@ FAULTS = {
     "database-killed": Fault(database_killed, 2, SERVICE),
     "host-killed": Fault(host_killed, 1, SERVICE),
     "database-silent": Fault(database_silent, 0.5, SERVICE),
-    "commit-cut": Fault(commit_cut, 4, SERVICE),
+    "commit-cut": Fault(commit_cut, 3, "commits"),
     "disk-full": Fault(disk_full, 1, SERVICE),
     "worker-killed": Fault(worker_killed, 1.5, "worker"),
     "worker-stopped": Fault(partial(stopped, WORKERS[1], [Kind.QUEUED]), 0.5, "worker"),

@@ -71,8 +71,8 @@ class RiggedLanguage(Rigged, LanguageSimulator):
         random = request.random()
         self.input_tokens, self.output_tokens = random.randint(1, 3000), random.randint(1, 1000)
         self.cached_tokens = random.choice([0, 0, 1024])
-        self.text = FLOOD if request.twist is Twist.STOPS_READING else LanguageSimulator.text
-        self.event_seconds = 0.05 if request.twist is Twist.LEAVES else 0
+        self.text = FLOOD if request.twist is Twist.STOPS_READING else "Three simulated words."
+        self.event_seconds = 0.1 if request.twist is Twist.LEAVES else 0
 
     def charge(self, id: str, model: str, *, writes: bool = True) -> Decimal:
         usd = super().charge(id, model, writes=writes)
@@ -84,7 +84,8 @@ class RiggedLanguage(Rigged, LanguageSimulator):
     ) -> web.StreamResponse:
         if (twist := _serving.get()[1]) not in HIDING:
             return await super().stream(request, events, content_type)
-        reply = await super().stream(request, list(events)[:5], content_type)
+        events = list(events)
+        reply = await super().stream(request, events[: len(events) // 2], content_type)
         await _spoil(twist, request, reply)
         return reply
 

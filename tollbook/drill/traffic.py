@@ -17,7 +17,7 @@ from tollbook.drill.leaks import Secrets
 from tollbook.drill.requests import Ending, Kind, Request, Tenant, Twist, wire_form
 from tollbook.drill.site import until
 
-SHARES = {Kind.CALL: 60, Kind.STREAM: 34, Kind.JOB: 3, Kind.QUEUED: 2, Kind.TOP_UP: 1}
+SHARES = {Kind.CALL: 64, Kind.STREAM: 32.5, Kind.JOB: 2, Kind.QUEUED: 1, Kind.TOP_UP: 0.5}
 PROVIDERS = {Kind.JOB: "replicate", Kind.QUEUED: "openai"}
 OPENING_CREDITS = 10**7
 BACK_OFF_SECONDS = 0.2
