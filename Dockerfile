@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm
+FROM python:3.15-slim-bookworm
 
 # `up` makes its private cluster from these programs, and `backup` and `restore` use their clients.
 RUN apt-get update \

@@ -10,14 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import django
 import psutil
 
 from benchmarks.harness import report, scratch
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -37,7 +35,7 @@ def database_alone(folder: Path) -> Iterator[None]:
         yield
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     began = time.perf_counter()
     return work(), time.perf_counter() - began
 

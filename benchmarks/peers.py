@@ -60,7 +60,7 @@ def portkey(stack: ExitStack, folder: Path, provider: str) -> Peer:
 
 
 def litellm(stack: ExitStack, folder: Path, provider: str) -> Peer:
-    programs = _python_with("litellm", "litellm[proxy]==1.108.22")
+    programs = _python_with("litellm", "litellm[proxy]==1.108.22", "python3.14")  # it refuses 3.15
     models = [
         {
             "model_name": kind,
@@ -116,10 +116,10 @@ def tensorzero(stack: ExitStack, folder: Path, provider: str) -> Peer:
 PEERS = {"Portkey": portkey, "LiteLLM": litellm, "TensorZero": tensorzero}
 
 
-def _python_with(name: str, requirement: str) -> Path:
+def _python_with(name: str, requirement: str, python: str = sys.executable) -> Path:
     home = INSTALLED / name
     if not home.exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([python, "-m", "venv", home], check=True)
         subprocess.run([home / "bin/pip", "install", "--quiet", requirement], check=True)
     return home / "bin"
 

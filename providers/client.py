@@ -21,7 +21,7 @@ MAX_WITHHELD_BYTES = 2**28
 
 
 class Relay(Protocol):
-    async def write(self, exchange: "Exchange", data: bytes) -> None:
+    async def write(self, exchange: Exchange, data: bytes) -> None:
         """Pass on part of a 2xx reply. It must not raise, and may wait only for a bounded time."""
 
 

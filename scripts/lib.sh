@@ -47,10 +47,10 @@ need_postgresql() {
 }
 
 find_python() {
-    for python in "${PYTHON:-python3}" python3.{11..15}; do
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
+    for python in "${PYTHON:-python3}" python3.15; do
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null && return
     done
-    fail "Tollbook needs Python 3.11 or newer. Install it, or name one in PYTHON."
+    fail "Tollbook needs Python 3.15 or newer. Install it, or name one in PYTHON."
 }
 
 # make_venv FOLDER

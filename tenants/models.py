@@ -120,7 +120,7 @@ class ApiKey(Limited):
         return self.name
 
     @classmethod
-    def issue(cls, **fields: Any) -> tuple["ApiKey", str]:
+    def issue(cls, **fields: Any) -> tuple[ApiKey, str]:
         """Make a key. Its secret is returned here and kept nowhere."""
         secret = f"tb_{secrets.token_hex(32)}"
         fields["scopes"] = fields.get("scopes") or DEFAULT_SCOPES

@@ -50,7 +50,7 @@ def restore(path: Path) -> None:
     with _open(path) as archive:
         try:
             damaged = archive.testzip()
-        except (BadZipFile, EOFError, zlib.error):
+        except BadZipFile, EOFError, zlib.error:
             damaged = DUMP
         if damaged:
             raise CommandError(f"{path} is damaged. Nothing was changed. Use another copy.")

@@ -84,7 +84,7 @@ def broker() -> Iterator[Finding]:
     try:
         with Connection(settings.CELERY_BROKER_URL, connect_timeout=5) as connection:
             connection.ensure_connection(max_retries=0)
-    except (KombuError, KeyError, ValueError, ImportError):
+    except KombuError, KeyError, ValueError, ImportError:
         yield Finding(
             "The broker does not answer, so holds are not reaped and jobs are not polled. "
             "Check that it is running and that CELERY_BROKER_URL is right."

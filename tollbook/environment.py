@@ -5,13 +5,11 @@ import math
 import os
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
-
-Number = TypeVar("Number", int, float)
 
 
 def text(name: str) -> str:
@@ -24,7 +22,7 @@ def choice(name: str, default: str, *others: str) -> str:
     return value
 
 
-def number(name: str, default: Number, *, zero: bool = False) -> Number:
+def number[Number: (int, float)](name: str, default: Number, *, zero: bool = False) -> Number:
     """A number above zero, or `zero` itself where that means something."""
     with contextlib.suppress(ValueError):
         if 0 < (value := type(default)(text(name) or default)) < math.inf or (zero and value == 0):
@@ -100,20 +98,21 @@ def broker(name: str) -> str:
 def email(name: str) -> dict[str, Any]:
     """Django's mail settings. With no URL the host is empty, and nothing is sent."""
     if not text(name):
-        return {"EMAIL_BACKEND": "django.core.mail.backends.dummy.EmailBackend", "EMAIL_HOST": ""}
+        return {"MAILERS": {}, "MAIL_HOST": ""}
     ports = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
     url = _url(name, "smtp+tls://user:password@mail.example.com?from=billing@example.com", *ports)
     user = unquote(url.username or "")
     if not (senders := parse_qs(url.query).get("from", [user] if "@" in user else [])):
         raise ImproperlyConfigured(f"{name} names no sender. End it with ?from=billing@example.com.")
-    return {
-        "EMAIL_HOST": url.hostname,
-        "EMAIL_PORT": url.port or ports[url.scheme],
-        "EMAIL_HOST_USER": user,
-        "EMAIL_HOST_PASSWORD": unquote(url.password or ""),
-        "EMAIL_USE_SSL": url.scheme == "smtps",
+    options = {
+        "host": url.hostname,
+        "port": url.port or ports[url.scheme],
+        "username": user,
+        "password": unquote(url.password or ""),
+        "use_ssl": url.scheme == "smtps",
         # A password never crosses the network in the clear.
-        "EMAIL_USE_TLS": url.scheme == "smtp+tls" or (url.scheme == "smtp" and bool(url.password)),
-        "EMAIL_TIMEOUT": 15,
-        "DEFAULT_FROM_EMAIL": senders[0],
+        "use_tls": url.scheme == "smtp+tls" or (url.scheme == "smtp" and bool(url.password)),
+        "timeout": 15,
     }
+    smtp = {"BACKEND": "django.core.mail.backends.smtp.EmailBackend", "OPTIONS": options}
+    return {"MAILERS": {"default": smtp}, "MAIL_HOST": url.hostname, "DEFAULT_FROM_EMAIL": senders[0]}

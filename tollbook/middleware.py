@@ -12,7 +12,7 @@ View = Callable[[HttpRequest], HttpResponseBase]
 
 
 def secure(view: View) -> View:
-    """Add the content security policy, and insist on HTTPS where it is in use, except on loopback."""
+    """Insist on HTTPS where it is in use, except on loopback."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         plain = settings.SECURE_SSL_REDIRECT and not request.is_secure()
@@ -24,7 +24,6 @@ def secure(view: View) -> View:
         if plain:
             for cookie in response.cookies.values():
                 cookie["secure"] = ""
-        response.headers.setdefault("Content-Security-Policy", settings.CONTENT_SECURITY_POLICY)
         return response
 
     return middleware

@@ -76,7 +76,7 @@ class Runner:
             raise CommandError(f"Tollbook does not answer at {self._http.base_url}. Check --url.")
         try:
             return reply.json()["task"] if reply else None
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise CommandError(_complaint(reply)) from None
 
     async def _do(self, work: Work) -> None:
@@ -182,5 +182,5 @@ def _complaint(reply: httpx2.Response | None) -> str:
         return "Tollbook did not answer."
     try:
         return reply.json()["error"]["message"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return f"{reply.url} answered {reply.status_code}, but not as Tollbook does. Check --url."

@@ -74,7 +74,7 @@ def is_ready(url: str) -> bool:
         try:
             connection.request("GET", "/healthz")
             return connection.getresponse().status == 200
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
 
 

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 from django.http.request import split_domain_port
+from django.utils.csp import CSP
 
 from tollbook import environment as env
 from tollbook.local.postgres import Cluster
@@ -64,17 +65,20 @@ if SECURE_SSL_REDIRECT:
     SECURE_REDIRECT_EXEMPT = [""]  # tollbook.middleware.secure redirects, so that loopback can be spared
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-CONTENT_SECURITY_POLICY = (
-    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
-    "form-action 'self'; frame-ancestors 'none'"
-)
+SECURE_CSP = {
+    "default-src": [CSP.SELF],
+    "img-src": [CSP.SELF, "data:"],
+    "object-src": [CSP.NONE],
+    "base-uri": [CSP.NONE],
+    "form-action": [CSP.SELF],
+    "frame-ancestors": [CSP.NONE],
+}
 DATA_UPLOAD_MAX_NUMBER_FILES = 10
 
 ROOT_URLCONF = "tollbook.urls"
 APPEND_SLASH = True
 TIME_ZONE = "UTC"
 USE_I18N = False
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 SHARED_APPS = [
     "tollbook",
@@ -109,6 +113,7 @@ MIDDLEWARE = [
     "tollbook.middleware.identify",
     "django.middleware.security.SecurityMiddleware",
     "tollbook.middleware.secure",
+    "django.middleware.csp.ContentSecurityPolicyMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -73,7 +73,7 @@ class _Client:
             if not self.gone:
                 async with asyncio.timeout(settings.REQUEST_READ_SECONDS):
                     await self._send(message)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             self.gone = True
 
     def watch(self) -> None:

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable
-from typing import TypeVar
 
 from django import forms
 from django.http import HttpResponse
@@ -31,15 +30,13 @@ from billing.services import credits as service
 from billing.services.editing import invalid
 from tenants.models import Tenant
 
-T = TypeVar("T")
-
 
 class MoneyForm(SectionedForm):
     """Each copy that is sent out has its own key, so sending it twice books once."""
 
     idempotency_key = forms.CharField(max_length=100, initial=secrets.token_urlsafe, widget=forms.HiddenInput)
 
-    def book(self, move: Callable[..., T], subject: object, actor: str) -> T:
+    def book[T](self, move: Callable[..., T], subject: object, actor: str) -> T:
         try:
             return move(subject, actor=actor, **given(self.cleaned_data))
         except Refused as refusal:

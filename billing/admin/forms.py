@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib import messages
@@ -15,10 +15,8 @@ from billing.dashboard.forms import errors_on
 from providers.adapters import ADAPTERS
 from tenants.models import Tenant
 
-T = TypeVar("T")
 
-
-def attempt(form: forms.BaseForm, change: Callable[[], T]) -> T | None:
+def attempt[T](form: forms.BaseForm, change: Callable[[], T]) -> T | None:
     """Run a service if the form is valid. What it refuses appears beside its field, and gives None."""
     if form.is_valid():
         try:

@@ -142,7 +142,7 @@ class Table(admin.ModelAdmin):
             if "\0" in unquote(request.GET.urlencode()):
                 raise IncorrectLookupParameters
             found: Any = self.get_changelist_instance(request)
-        except (IncorrectLookupParameters, DisallowedModelAdminLookup):
+        except IncorrectLookupParameters, DisallowedModelAdminLookup:
             messages.error(
                 request, "That address has a filter that this list cannot use, so here is all of it."
             )

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def send(delivery: Delivery) -> Result:
-    if not settings.EMAIL_HOST:
+    if not settings.MAIL_HOST:
         return Result(NO_SERVER, final=True)
     try:
         _message(delivery).send()

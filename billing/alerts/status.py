@@ -30,10 +30,10 @@ def capabilities() -> dict[str, Any]:
     urls = live.filter(channel=Subscription.Channel.WEBHOOK).values_list("address", flat=True)
     hosts = {urlsplit(url).netloc for url in urls}
     if live.filter(channel=Subscription.Channel.EMAIL).exists():
-        hosts.update(settings.EMAIL_HOST.split())
+        hosts.update(settings.MAIL_HOST.split())
     return {
         "webhooks": True,
-        "email": bool(settings.EMAIL_HOST),
+        "email": bool(settings.MAIL_HOST),
         "dials_out": sorted(hosts),
         "private_networks_open_to_tenants": [str(network) for network in settings.WEBHOOK_ALLOWED_NETWORKS],
     }

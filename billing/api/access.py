@@ -68,7 +68,7 @@ def _version() -> catalog.Version:
         connection.health_check_done = True
         try:
             return read()
-        except (OperationalError, InterfaceError):
+        except OperationalError, InterfaceError:
             connection.close()
     return read()
 

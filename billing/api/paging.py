@@ -1,7 +1,7 @@
 """Keyset pages: each costs the same however deep it lies, and new rows never shift one."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from django.core import signing
 from django.db.models import Q, QuerySet
@@ -11,8 +11,6 @@ from rest_framework.utils.urls import replace_query_param
 
 from billing.api.fields import Body
 
-T = TypeVar("T")
-
 MAX_LIMIT = 1000
 
 
@@ -21,7 +19,7 @@ class PageQuery(Body):
     cursor = serializers.CharField(required=False, help_text="Taken from the `next` of the page before.")
 
 
-def cut(
+def cut[T](
     request: Request,
     query: dict[str, Any],
     fetch: Callable[[Any, int], list[T]],

@@ -62,6 +62,6 @@ class Capabilities(View):
                     "dials_out": store.dialled_hosts() if settings.JOBS_ENABLED else [],
                 },
                 "alerts": alerts.capabilities(),
-                "email": {"enabled": bool(settings.EMAIL_HOST), "dials_out": settings.EMAIL_HOST.split()},
+                "email": {"enabled": bool(settings.MAIL_HOST), "dials_out": settings.MAIL_HOST.split()},
             }
         )

@@ -5,15 +5,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 MAX_GATHER_SECONDS = 0.01
 IDLE_TURN_SECONDS = 0.000_05  # a turn of the loop that is shorter than this did nothing
 
 
-class Batcher(Generic[T]):
+class Batcher[T]:
     """Runs `commit` on its own thread, over batches that take turns between tenants."""
 
     def __init__(self, commit: Callable[[list[T]], list[Any]], max_size: int) -> None:

@@ -10,7 +10,7 @@ class Reason(StrEnum):
 
     status: int
 
-    def __new__(cls, code: str, status: int) -> "Reason":
+    def __new__(cls, code: str, status: int) -> Reason:
         reason = str.__new__(cls, code)
         reason._value_, reason.status = code, status
         return reason

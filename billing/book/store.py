@@ -82,7 +82,7 @@ def tend(tenant_id: int) -> None:
     draws.catch_up(tenant_id)
 
 
-def _open(operations: Sequence[ops.Operation], lock_wait_ms: int) -> "StoredBooks":
+def _open(operations: Sequence[ops.Operation], lock_wait_ms: int) -> StoredBooks:
     req_ids, scopes, users = [], set[str](), {""}
     for op in operations:
         if isinstance(op, ops.Reserve | ops.Admit):

@@ -154,7 +154,7 @@ class Lots:
             if row.seq <= self.mark.seq:
                 try:
                     self.replay.take(row)
-                except (LookupError, ValueError):
+                except LookupError, ValueError:
                     yield f"row {row.seq} does not fit the lots"
             if row.seq == self.mark.seq:
                 left = sum((lot.remaining for lot in self.replay.lots.values()), -self.replay.debt)

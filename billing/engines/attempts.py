@@ -61,7 +61,7 @@ def as_json(body: bytes) -> str:
     text = body.decode(errors="replace")
     try:
         json.loads(text, parse_int=len, parse_float=len, parse_constant=_not_json)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return json.dumps(text)
     return text
 

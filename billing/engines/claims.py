@@ -119,7 +119,7 @@ class Claim:
             reserve = inputs.reservation(
                 call, self._known, process_id=self._process_id, deadline_seconds=seconds
             )
-        except (Refused, DatabaseError):
+        except Refused, DatabaseError:
             raise
         except Exception:
             # Or this one input would undo every claim that it is in.

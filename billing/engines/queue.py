@@ -57,7 +57,7 @@ def enqueue(
     )
     try:
         _add(task, engine_name, known)
-    except (Refused, IntegrityError):
+    except Refused, IntegrityError:
         # A repeat is answered even if the engine or the limits have changed since the first.
         if (first := Task.objects.filter(pk=task.pk).first()) is None:
             raise

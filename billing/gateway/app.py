@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from django.db import Error as DatabaseError
 
@@ -29,8 +29,6 @@ from providers.client import Client
 from providers.upstreams import Target
 from providers.usage import Ref
 from tenants.models import digest
-
-T = TypeVar("T")
 
 MAX_QUOTES = 5  # a request is quoted again when prices or upstreams change under it
 LOOKUP_SECONDS = 5
@@ -120,12 +118,12 @@ class Visit:
     def exempt(self) -> bool:
         return self.catalog.access.tenants[self.tenant_id].exempt
 
-    async def look_up(self, read: Callable[[], T], otherwise: T) -> T:
+    async def look_up[T](self, read: Callable[[], T], otherwise: T) -> T:
         """Read the database. While it is away, only the exempt tenant goes on, with `otherwise`."""
         try:
             async with asyncio.timeout(LOOKUP_SECONDS):
                 return await in_thread(read)
-        except (DatabaseError, TimeoutError):
+        except DatabaseError, TimeoutError:
             if self.exempt:
                 return otherwise
             raise meter_unavailable() from None
@@ -207,7 +205,7 @@ class Visit:
         try:
             async with asyncio.timeout(LOOKUP_SECONDS):
                 known = await in_thread(catalog.fresh)
-        except (DatabaseError, TimeoutError):
+        except DatabaseError, TimeoutError:
             raise meter_unavailable() from None
         return self._find(known)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING
 
 from django.conf import settings
 from msgspec.structs import replace
@@ -28,14 +28,13 @@ from providers.usage import Demand, Ref
 if TYPE_CHECKING:
     from billing.gateway.app import Visit
 
-T = TypeVar("T")
 
 SLICE_SECONDS = 0.001  # of work between turns for the other calls on this loop
 LINES_PER_LOOKUP = 500
 CHUNK_BYTES = 2**18
 
 
-async def upload(visit: "Visit", call: Call, plan: Upload) -> None:
+async def upload(visit: Visit, call: Call, plan: Upload) -> None:
     """Take the body into a temporary file, so that none of it leaves before all of it is checked."""
     await visit.admit(call)
     with tempfile.TemporaryFile(dir=settings.DATA_DIR) as file:
@@ -58,7 +57,7 @@ async def upload(visit: "Visit", call: Call, plan: Upload) -> None:
 
 
 async def reservation(
-    visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, OwnedId]
+    visit: Visit, call: Call, use: JobUse, owned: dict[Ref, OwnedId]
 ) -> tuple[Reserve, str]:
     """A hold of the sum of the batch's lines, at today's prices, and their manifest."""
     if use.lines:
@@ -93,7 +92,7 @@ async def reservation(
     return replace(reserve, quote=call.quote), manifest.text()
 
 
-async def _sized(visit: "Visit", lines: Iterator[Line]) -> Manifest:
+async def _sized(visit: Visit, lines: Iterator[Line]) -> Manifest:
     manifest, checked = Manifest(), set[tuple[str, bool]]()
     while page := [line async for line in _in_slices(islice(lines, LINES_PER_LOOKUP))]:
         owned = await _owned(visit, page)
@@ -110,7 +109,7 @@ async def _sized(visit: "Visit", lines: Iterator[Line]) -> Manifest:
     return manifest
 
 
-async def _owned(visit: "Visit", page: list[Line]) -> dict[Ref, OwnedId]:
+async def _owned(visit: Visit, page: list[Line]) -> dict[Ref, OwnedId]:
     refs = [ref for line in page for ref in line.refs]
     try:
         return await visit.owned(refs) if refs else {}
@@ -123,7 +122,7 @@ async def _owned(visit: "Visit", page: list[Line]) -> dict[Ref, OwnedId]:
     return await _owned(visit, page[:half]) | await _owned(visit, page[half:])
 
 
-async def _check_model(visit: "Visit", line: Line, demand: Demand) -> None:
+async def _check_model(visit: Visit, line: Line, demand: Demand) -> None:
     """As the book will at the submit, but here the refusal can name the line."""
     now = datetime.now(UTC)
     quote = visit.catalog.pricing.prices.current(now).quote(
@@ -143,7 +142,7 @@ def _at(line: Line, refusal: Refused) -> Refused:
     return Refused(refusal.reason, f"Batch line {line.number}: {refusal.message}")
 
 
-async def _in_slices(items: Iterable[T]) -> AsyncIterator[T]:
+async def _in_slices[T](items: Iterable[T]) -> AsyncIterator[T]:
     until = time.monotonic() + SLICE_SECONDS
     for item in items:
         yield item

@@ -46,7 +46,7 @@ def maker_for(target: Target, request: Request) -> ImageMaker | None:
     return adapter if isinstance(adapter, ImageMaker) else None
 
 
-async def serve(visit: "Visit", maker: ImageMaker) -> None:
+async def serve(visit: Visit, maker: ImageMaker) -> None:
     order = Order.read(visit.request)
     request = maker.image_request(order)
     call = visit.plan(request, *maker.image_route(request))
@@ -72,7 +72,7 @@ async def serve(visit: "Visit", maker: ImageMaker) -> None:
     await visit.reply.whole(200, headers, msgspec.json.encode({"created": int(time.time()), "data": images}))
 
 
-async def _explain_submit(visit: "Visit", call: Call) -> None:
+async def _explain_submit(visit: Visit, call: Call) -> None:
     if refusal := failure_of(call):
         raise refusal
     exchange = call.exchange
@@ -86,7 +86,7 @@ async def _explain_submit(visit: "Visit", call: Call) -> None:
     await visit.reply.whole(status, headers.items(), body)
 
 
-async def _wait(visit: "Visit", job: Tracked) -> Sighting:
+async def _wait(visit: Visit, job: Tracked) -> Sighting:
     """Look until the job ends, the wait runs out or the caller leaves. The poller takes over from there."""
     give_up_at = time.monotonic() + min(job.target.timeout_seconds, MAX_WAIT_SECONDS)
     left = asyncio.ensure_future(visit.receive())  # the body has been read, so only a disconnect can come
@@ -119,7 +119,7 @@ def _no_image(job: Tracked, sighting: Sighting) -> Refused:
     )
 
 
-async def _settlement(visit: "Visit", job: Tracked) -> Row | None:
+async def _settlement(visit: Visit, job: Tracked) -> Row | None:
     """Whoever saw the ending first booked it. None while it waits in the spool."""
     with suppress(Refused):
         rows: list[Row] = await visit.look_up(partial(store.record, job.tenant_id, job.req_id), otherwise=[])
@@ -127,7 +127,7 @@ async def _settlement(visit: "Visit", job: Tracked) -> Row | None:
     return None
 
 
-async def _image(visit: "Visit", maker: ImageMaker, order: Order, url: str) -> dict[str, str]:
+async def _image(visit: Visit, maker: ImageMaker, order: Order, url: str) -> dict[str, str]:
     if url.startswith("data:") and order.response_format != "url":
         return {"b64_json": url.partition(",")[2]}
     base_url = visit.target.base_url or maker.base_url

@@ -130,7 +130,7 @@ class Submission:
         return job
 
 
-async def serve(visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, OwnedId]) -> None:
+async def serve(visit: Visit, call: Call, use: JobUse, owned: dict[Ref, OwnedId]) -> None:
     if use.action is Action.SUBMIT:
         await _submit(visit, call, use, owned)
         return
@@ -148,7 +148,7 @@ async def serve(visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, OwnedI
         await visit.reply.finish(call)
 
 
-async def look_now(visit: "Visit", job: Tracked, seen: Observation | None = None) -> Sighting:
+async def look_now(visit: Visit, job: Tracked, seen: Observation | None = None) -> Sighting:
     """Poll a job for its tenant, or go on from what `seen` says, and book what that shows. It uses no attempt."""
     look = Look(visit.client, job, seen)
     if seen is None:
@@ -157,7 +157,7 @@ async def look_now(visit: "Visit", job: Tracked, seen: Observation | None = None
     return look.sighting
 
 
-async def _submit(visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, OwnedId]) -> None:
+async def _submit(visit: Visit, call: Call, use: JobUse, owned: dict[Ref, OwnedId]) -> None:
     if use.lines or use.lines_in:
         reserve, manifest = await batches.reservation(visit, call, use, owned)
     else:
@@ -167,7 +167,7 @@ async def _submit(visit: "Visit", call: Call, use: JobUse, owned: dict[Ref, Owne
     await visit.reply.finish(call, row or submission.submit_row)
 
 
-async def _find(visit: "Visit", ref: Ref, record: OwnedId | None, is_job: bool) -> tuple[Job, Tracked] | None:
+async def _find(visit: Visit, ref: Ref, record: OwnedId | None, is_job: bool) -> tuple[Job, Tracked] | None:
     """The job that has this id, or that made the file which has it."""
     if record is None:
         return None
@@ -176,7 +176,7 @@ async def _find(visit: "Visit", ref: Ref, record: OwnedId | None, is_job: bool) 
     return await visit.look_up(find, otherwise=None)
 
 
-async def _read_first(visit: "Visit", row: Job, job: Tracked, action: Action) -> None:
+async def _read_first(visit: Visit, row: Job, job: Tracked, action: Action) -> None:
     """Refuse a request that could take away the usage before we have read it."""
     if not row.correctable:
         return
@@ -198,7 +198,7 @@ async def _read_first(visit: "Visit", row: Job, job: Tracked, action: Action) ->
         )
 
 
-async def _relay_and_observe(visit: "Visit", call: Call, use: JobUse, row: Job, job: Tracked) -> None:
+async def _relay_and_observe(visit: Visit, call: Call, use: JobUse, row: Job, job: Tracked) -> None:
     call.plan.reader = partial(use.observe, job.handle)
     call.address = jobs.address(call.adapter, call.request, job.handle, call.target)
     await call.send(visit.client, _Gauged(job.req_id, visit.reply))
@@ -217,14 +217,14 @@ async def _relay_and_observe(visit: "Visit", call: Call, use: JobUse, row: Job, 
         await asyncio.shield(look)
 
 
-def _shared_look(visit: "Visit", job: Tracked, seen: Observation | None = None) -> asyncio.Task[Sighting]:
+def _shared_look(visit: Visit, job: Tracked, seen: Observation | None = None) -> asyncio.Task[Sighting]:
     if job.req_id not in _looks:
         _looks[job.req_id] = asyncio.create_task(look_now(visit, job, seen))
         _looks[job.req_id].add_done_callback(lambda _: _looks.pop(job.req_id))
     return _looks[job.req_id]
 
 
-async def _report(visit: "Visit", job: Tracked, sighting: Sighting) -> None:
+async def _report(visit: Visit, job: Tracked, sighting: Sighting) -> None:
     if sighting.observation.state is not State.GARBLED:
         with suppress(Refused):  # the facts go to the spool if they must, and this is only history
             await visit.look_up(partial(store.note_tenants_look, job, sighting), otherwise=None)

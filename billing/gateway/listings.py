@@ -22,7 +22,7 @@ MAX_PAGES = 200  # of other tenants' ids, for one of this tenant's
 _Item = dict[str, Any]
 
 
-async def serve(visit: "Visit", call: Call, listing: Listing) -> None:
+async def serve(visit: Visit, call: Call, listing: Listing) -> None:
     await visit.admit(call)
     for _ in range(MAX_PAGES):
         await call.send(visit.client)
@@ -50,7 +50,7 @@ async def serve(visit: "Visit", call: Call, listing: Listing) -> None:
 
 
 async def _own_what_jobs_made(
-    visit: "Visit", listing: Listing, items: list[_Item], req_ids: dict[str, str]
+    visit: Visit, listing: Listing, items: list[_Item], req_ids: dict[str, str]
 ) -> None:
     """A list can show a job's files before any poll has."""
     made = {req_ids[item["id"]]: refs for item in items if listing.made and (refs := listing.made(item))}
@@ -66,6 +66,6 @@ def _read(body: bytes, listing: Listing) -> tuple[dict[str, Any], list[_Item]]:
     try:
         page = msgspec.json.decode(body, type=dict[str, Any])
         items = msgspec.convert(page.get(listing.items), list[_Item])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Refused(Reason.NO_ANSWER, "The provider's list could not be read. Try again.") from None
     return page, [item for item in items if isinstance(item.get("id"), str)]

@@ -6,7 +6,7 @@ transaction pooler is safe. Callers get lists and pages, never a lazy queryset.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from django.core.exceptions import EmptyResultSet
@@ -21,7 +21,6 @@ from billing.ledger.rows import Row
 TEMPLATE_SCHEMA = "ledger_template"  # migrated like a tenant's, and copied to make a new one
 EVERY_ROW = Q()
 
-T = TypeVar("T")
 
 _decode_rows = msgspec.json.Decoder(list[Row]).decode
 
@@ -70,7 +69,7 @@ def select(
         return _decode_rows(cursor.fetchone()[0])
 
 
-def stream(
+def stream[T](
     tenant_id: int, condition: str, size: int, work: Callable[[list[Row]], T], columns: Iterable[str] = ()
 ) -> Iterator[T]:
     """Some work's result for each page, oldest first. The server reads the next page while the work runs."""
@@ -123,7 +122,7 @@ class _InSchema(BaseTable):
         sql, parameters = super().as_sql(compiler, connection)
         return f"{self.schema}.{sql}", parameters
 
-    def relabeled_clone(self, change_map: Any) -> "_InSchema":
+    def relabeled_clone(self, change_map: Any) -> _InSchema:
         clone = _InSchema(self.table_name, change_map.get(self.table_alias, self.table_alias))
         clone.schema = self.schema
         return clone

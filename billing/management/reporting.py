@@ -44,7 +44,7 @@ def tenant_named(slug: str) -> Tenant:
     raise CommandError(f"There is no tenant {clean(slug)}. `tollbook top --by tenant` lists those in use.")
 
 
-def progress_bar(rows: int, output: Path | None) -> "tqdm[Any]":
+def progress_bar(rows: int, output: Path | None) -> tqdm[Any]:
     """Only in a terminal, and not where the rows themselves are printed to it."""
     in_the_way = not output and sys.stdout.isatty()
     return tqdm(total=rows, unit=" rows", leave=False, disable=in_the_way or None)

@@ -18,6 +18,5 @@ def table(*lines: Sequence[str], words: int = 1) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     yield ""
     for line in lines:
-        yield "  ".join(
-            [*map(str.ljust, line[:words], widths), *map(str.rjust, line[words:], widths[words:])]
-        )
+        cells = enumerate(zip(line, widths, strict=True))
+        yield "  ".join(cell.ljust(n) if at < words else cell.rjust(n) for at, (cell, n) in cells).rstrip()

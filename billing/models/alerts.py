@@ -103,7 +103,7 @@ class Subscription(models.Model):
     def state(self) -> str:
         if not self.enabled:
             return "off"
-        if self.channel == self.Channel.EMAIL and not settings.EMAIL_HOST:
+        if self.channel == self.Channel.EMAIL and not settings.MAIL_HOST:
             return "no_mail_server"
         return "failing" if self.failing_since else "active"
 

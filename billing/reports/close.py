@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -28,8 +28,6 @@ NO_MODEL = "No model"
 NOT_FROM_CALLS = "Expiries, repaid debt and reversals"
 
 _ADDED_AS = {Lot.Source.PURCHASE: "sold", Lot.Source.ALLOWANCE: "allowances", Lot.Source.GRANT: "granted"}
-
-S = TypeVar("S", bound=Struct)
 
 
 class Credits(Struct):
@@ -264,7 +262,7 @@ def _margin(key: str, label: str, parts: Iterable[_Earnings]) -> Margin:
     return Margin.on(key, label, *astuple(_total(_Earnings(), parts)))
 
 
-def _total(total: S, parts: Iterable[S]) -> S:
+def _total[S: Struct](total: S, parts: Iterable[S]) -> S:
     return type(total)(*map(sum, zip(astuple(total), *map(astuple, parts), strict=True)))
 
 

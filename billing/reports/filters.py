@@ -45,7 +45,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     q: str = ""  # a request's or a job's id
 
     @classmethod
-    def last_days(cls, days: int, time_zone: str = "UTC") -> "Filters":
+    def last_days(cls, days: int, time_zone: str = "UTC") -> Filters:
         """Today and the days before it."""
         today = timezone.localdate(timezone=ZoneInfo(time_zone))
         return cls(since=midnight(today - timedelta(days=days - 1), time_zone), time_zone=time_zone)

@@ -41,7 +41,7 @@ class Margin(Figures):
     exempt_cost_usd: Decimal
 
     @classmethod
-    def of(cls, key: str, label: str, parts: Iterable[tuple[Decimal, Mapping[str, Any]]]) -> "Margin":
+    def of(cls, key: str, label: str, parts: Iterable[tuple[Decimal, Mapping[str, Any]]]) -> Margin:
         """Each part is some sums, with what a credit of theirs is worth."""
         requests = unpriced = 0
         credits = revenue = cost = exempt_cost = ZERO
@@ -65,7 +65,7 @@ class Margin(Figures):
         cost: Decimal,
         unpriced: int,
         exempt_cost: Decimal,
-    ) -> "Margin":
+    ) -> Margin:
         if requests and requests == unpriced and not cost:
             return cls(key, label, requests, credits, revenue, None, None, None, unpriced, exempt_cost)
         percent = (100 * (revenue - cost) / revenue).quantize(Decimal("0.1")) if revenue > 0 else None

@@ -1,7 +1,6 @@
 """The rows behind a total, a page at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -16,8 +15,6 @@ from tenants.models import Tenant
 LAST_SEQ = 2**63 - 1
 NEARBY_ROWS = 2000  # a common value fills its page from these, with no need to ask where else it is
 BATCH_ROWS = 500
-
-T = TypeVar("T")
 
 
 class Page(Struct):
@@ -52,7 +49,7 @@ def ledger_page(tenant: Tenant, filters: Filters, before: int | None = None, lim
     return Page(rows[:limit], rows[limit - 1].seq if len(rows) > limit else None)
 
 
-def ledger_batches(tenant: Tenant, filters: Filters, work: Callable[[list[Row]], T]) -> Iterator[T]:
+def ledger_batches[T](tenant: Tenant, filters: Filters, work: Callable[[list[Row]], T]) -> Iterator[T]:
     """Some work's result for each batch of the matching rows that are booked by now, oldest first."""
     place = _place(tenant.pk, filters)
     ends = [*place.seqs[:1], *place.seqs[-1:], *(seq for span in place.ranges for seq in span)]

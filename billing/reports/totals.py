@@ -66,7 +66,7 @@ class Totals(Struct, kw_only=True):
     percentiles_usd: dict[int, Decimal | None] = {}  # of one request's cost, where they were asked for
 
     @classmethod
-    def of(cls, parts: Iterable[Mapping[str, Any]]) -> "Totals":
+    def of(cls, parts: Iterable[Mapping[str, Any]]) -> Totals:
         amounts: dict[str, Any] = {
             name: ZERO if name.endswith(("usd", "credits")) else 0 for name in fold.MEASURES
         }

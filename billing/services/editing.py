@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
@@ -13,8 +13,6 @@ from billing.money import CREDIT, MAX_AMOUNT, plain
 from billing.text import clean
 from providers.adapters import ADAPTERS
 
-M = TypeVar("M", bound=Model)
-
 YEARS = range(2000, 3000)
 
 
@@ -22,7 +20,7 @@ def invalid(field: str, message: str, code: str = "invalid") -> ValidationError:
     return ValidationError({field: ValidationError(message, code=code)})
 
 
-def locked(instance: M) -> M:
+def locked[M: Model](instance: M) -> M:
     """A fresh copy that nobody else can change until the commit, so that two edits cannot undo each other."""
     return type(instance)._default_manager.select_for_update(no_key=True).get(pk=instance.pk)
 

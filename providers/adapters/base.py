@@ -55,8 +55,8 @@ class Plan(Struct, kw_only=True):
     reader: Callable[[int, Mapping[str, str]], Reader]  # from the reply's status and headers
     demands: list[Demand] = []  # empty on a free route
     refs: list[Ref] = []  # ids that the caller must own
-    job: "JobUse | None" = None
-    listing: "Listing | None" = None
+    job: JobUse | None = None
+    listing: Listing | None = None
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -66,7 +66,7 @@ class Route(Struct, frozen=True, kw_only=True):
     plan: Callable[[Request, dict[str, str], Target], Plan]  # gets the path's fields; raises BadRequest
     metered: bool = True
     pricing: str = ""  # for the provider table in the docs
-    upload: "Upload | None" = None  # its body goes to a file, and `plan` gets none of it
+    upload: Upload | None = None  # its body goes to a file, and `plan` gets none of it
 
 
 _SEGMENT = r"(?!\.\.?(?:/|$))[\w.~:@+=,-]+"  # no dot segments or escapes, which could reach another route
@@ -107,7 +107,7 @@ class Adapter:
     # Error bodies that mean our balance or our credential, under another status than 402 or 401.
     balance_errors: ClassVar[re.Pattern[bytes] | None] = None
     credential_errors: ClassVar[re.Pattern[bytes] | None] = None
-    jobs: ClassVar[dict[str, "JobKind"]] = {}  # by the kind of their ids
+    jobs: ClassVar[dict[str, JobKind]] = {}  # by the kind of their ids
     job_domains: ClassVar[tuple[str, ...]] = ()  # where a URL that it names for a job may lead
 
     def __init__(self) -> None:

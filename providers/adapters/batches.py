@@ -65,7 +65,7 @@ class Results:
     def __init__(
         self,
         read_line: Callable[[bytes], Result | None],
-        ending: Callable[["Results"], Observation | None],
+        ending: Callable[[Results], Observation | None],
         handle: Handle,
         status: int,
         headers: Mapping[str, str],

@@ -5,15 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from msgspec import DecodeError, Meta, Raw, ValidationError, convert, json, structs
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
 from providers.adapters.base import Adapter, BadRequest, Request
 from providers.upstreams import Target
-
-T = TypeVar("T")
 
 Limit = Annotated[int, Meta(ge=0, le=10**9)]
 Choices = Annotated[int, Meta(ge=1, le=1000)]
@@ -31,7 +29,7 @@ _TO_LONE_SURROGATE = re.compile(rb"(?i)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\(?!u
 _encode = json.Encoder().encode
 
 
-def read_object(body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw]]:
+def read_object[T](body: bytes, decoder: json.Decoder[T]) -> tuple[T, dict[str, Raw]]:
     """A JSON object as the decoder's struct, and as its members, still encoded.
 
     Parsers disagree on which of two equal keys counts, and on whether case matters, so both are refused.
@@ -71,7 +69,7 @@ def _without_lone_surrogates(body: bytes) -> bytes:
     return bytes(mended)
 
 
-def read_json(body: bytes | Raw, decoder: json.Decoder[T]) -> T:
+def read_json[T](body: bytes | Raw, decoder: json.Decoder[T]) -> T:
     try:
         return decoder.decode(body)
     except ValidationError as error:
@@ -109,7 +107,7 @@ def refuse_repeated_keys(body: bytes) -> None:
 
     try:
         strict_json.loads(body, object_pairs_hook=check, parse_int=len)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise BadRequest("The body is not UTF-8 JSON, or is nested too deeply. Correct it.") from None
 
 
@@ -196,7 +194,7 @@ class Form:
             raise BadRequest(f"The form gives {name!r} twice, or as a file. Send it once, as text.")
         return values[0]
 
-    def read(self, struct: type[T], *names: str) -> T:
+    def read[T](self, struct: type[T], *names: str) -> T:
         """These text fields, as a struct of the types that they spell."""
         try:
             return convert({name: value for name in names if (value := self.get(name))}, struct, strict=False)

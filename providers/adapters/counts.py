@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, ValidationError, convert, inspect
 
@@ -23,10 +23,7 @@ class Counts(Struct, forbid_unknown_fields=True, gc=False):
     """The base of every usage object. What it does not declare is flagged to the operator."""
 
 
-C = TypeVar("C", bound=Counts)
-
-
-class CountsDecoder(Generic[C]):
+class CountsDecoder[C: Counts]:
     def __init__(self, kind: type[C], path: str = "usage") -> None:
         self._kind, self._path = kind, path
         self._strict = decoder_for(kind)
@@ -37,11 +34,11 @@ class CountsDecoder(Generic[C]):
             return None
         try:
             return self._strict.decode(raw)
-        except (ValueError, ArithmeticError, RecursionError):
+        except ValueError, ArithmeticError, RecursionError:
             loose = decode(raw, _ANY)
         try:
             return convert(_salvage(loose, self._shape, self._path, reading), self._kind)
-        except (ValidationError, RecursionError):
+        except ValidationError, RecursionError:
             return None
 
 

@@ -47,7 +47,7 @@ class Order(Struct, frozen=True):
     extra: dict[str, Any]
 
     @classmethod
-    def read(cls, request: Request) -> "Order":
+    def read(cls, request: Request) -> Order:
         body, members = read_object(request.body, _BODY)
         if body.stream:
             raise BadRequest("This provider cannot stream an image. Leave `stream` out.")

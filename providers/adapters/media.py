@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Raw, json, structs
 
@@ -28,8 +28,6 @@ from providers.adapters.replies import RelayReader, Replies, created, decode, de
 from providers.upstreams import Target
 from providers.usage import Demand, Reading, Ref, Usage
 
-T = TypeVar("T")
-
 MAX_RECORDING_BYTES = 2**30
 
 _ID = re.compile(r"[\w-][\w.~:@+=,-]{0,199}", re.ASCII)  # it goes into the path of our polls
@@ -37,7 +35,7 @@ _OBJECT = decoder_for(dict[str, Any])
 _MEMBERS = json.Decoder(dict[str, Raw])
 
 
-def read_request(request: Request, decoder: json.Decoder[T]) -> tuple[T, dict[str, Any]]:
+def read_request[T](request: Request, decoder: json.Decoder[T]) -> tuple[T, dict[str, Any]]:
     """A JSON body as the decoder's struct, and whole. An id may be at any depth, so no key may repeat."""
     fields, _ = bodies.read_object(request.body, decoder)
     bodies.refuse_repeated_keys(request.body)

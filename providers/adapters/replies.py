@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Raw, Struct, json
 
@@ -11,27 +11,26 @@ from providers.adapters.base import Plan, Reader, Request, Route
 from providers.upstreams import Target
 from providers.usage import Reading, Ref
 
-T = TypeVar("T")
 Read = Callable[[bytes, Reading], None]
 Amend = Callable[[Reading], None]
 
 _NOT_JSON = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|-?Infinity|NaN")
 
 
-def decoder_for(kind: type[T]) -> json.Decoder[T]:
+def decoder_for[T](kind: type[T]) -> json.Decoder[T]:
     """No float touches a reported cost."""
     return json.Decoder(kind, float_hook=Decimal)
 
 
-def decode(data: bytes | Raw, decoder: json.Decoder[T]) -> T | None:
+def decode[T](data: bytes | Raw, decoder: json.Decoder[T]) -> T | None:
     """None if it is not of the decoder's type. A flaw in the model's text must not cost us the usage."""
     try:
         return decoder.decode(data)
-    except (ValueError, ArithmeticError, RecursionError):
+    except ValueError, ArithmeticError, RecursionError:
         repaired = _NOT_JSON.sub(b"null", bytes(data)).decode("utf-8-sig", "replace")
     try:
         return decoder.decode(repaired)
-    except (ValueError, ArithmeticError, RecursionError):
+    except ValueError, ArithmeticError, RecursionError:
         return None
 
 

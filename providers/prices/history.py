@@ -26,7 +26,7 @@ class PriceHistory:
         self._lookups: dict[tuple[str, int, int], Lookup] = {}
 
     @classmethod
-    def load(cls) -> "PriceHistory":
+    def load(cls) -> PriceHistory:
         overrides = [
             Override(
                 row.pk,
@@ -40,7 +40,7 @@ class PriceHistory:
         ]
         return cls(snapshots.in_force(), overrides)
 
-    def with_snapshot(self, snapshot: Snapshot) -> "PriceHistory":
+    def with_snapshot(self, snapshot: Snapshot) -> PriceHistory:
         """As it would be after an import."""
         return PriceHistory(snapshot, self._overrides)
 

@@ -32,11 +32,11 @@ class Snapshot:
         self.name = f"litellm@{self.date}#{self.digest}"
 
     @classmethod
-    def of(cls, rows: dict[str, Row], made_on: date) -> "Snapshot":
+    def of(cls, rows: dict[str, Row], made_on: date) -> Snapshot:
         text = msgspec.json.encode({"date": made_on, "rows": rows}, order="deterministic")
         return cls(gzip.compress(text, mtime=0))
 
-    def updated(self, rows: dict[str, Row], made_on: date) -> "Snapshot":
+    def updated(self, rows: dict[str, Row], made_on: date) -> Snapshot:
         """A new snapshot. A model that the rows lack keeps its price, so no import stops anyone's calls."""
         kept = {key: row for key in self._rows.keys() - rows.keys() if (row := self.row(key))}
         for key, row in kept.items():

@@ -55,8 +55,9 @@ def test_hosts_and_origins_follow_the_public_url(settings_under):
 def test_a_mail_password_is_decoded_and_sent_only_over_tls(settings_under):
     found = settings_under(TOLLBOOK_EMAIL_URL="smtp://ana%40example.com:p%2Fss@mail.example.com:2525")
 
-    names = ["EMAIL_PORT", "EMAIL_HOST_PASSWORD", "EMAIL_USE_TLS", "DEFAULT_FROM_EMAIL"]
-    assert [found[name] for name in names] == [2525, "p/ss", True, "ana@example.com"]
+    options = found["MAILERS"]["default"]["OPTIONS"]
+    assert [options[name] for name in ("port", "password", "use_tls")] == [2525, "p/ss", True]
+    assert found["DEFAULT_FROM_EMAIL"] == "ana@example.com"
 
 
 def test_the_variables_that_are_read_are_those_documented_with_their_defaults(settings_under, monkeypatch):

@@ -5,17 +5,15 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import httpx2
 
 from tollbook.client.call import Amount, Call
 from tollbook.client.flows import Flow, Flows
 
-Http = TypeVar("Http", httpx2.Client, httpx2.AsyncClient)
 
-
-class _Connection(Generic[Http]):
+class _Connection[Http: (httpx2.Client, httpx2.AsyncClient)]:
     _http_class: type[Http]
 
     def __init__(

@@ -119,7 +119,7 @@ def _read(response: httpx2.Response) -> dict[str, Any]:
         if response.is_success and body["req_id"]:
             return body
         code, message = body["error"]["code"], body["error"]["message"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise Refused(
             f"{response.url} answered {response.status_code}, but not as Tollbook does. Check the URL."
         ) from None

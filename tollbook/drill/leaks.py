@@ -35,7 +35,7 @@ class Secrets:
             try:
                 with path.open("rb") as file:
                     self._look_through(path.name, file)
-            except (FileNotFoundError, IsADirectoryError):  # the broker's messages come and go
+            except FileNotFoundError, IsADirectoryError:  # the broker's messages come and go
                 continue
 
     def look_in_database(self, cluster: Cluster) -> None:

@@ -55,7 +55,10 @@ class Rigged(Simulator):
         while request.gate and not request.gate.is_set():
             await asyncio.sleep(0.02)
         if twist in (Twist.ERROR, Twist.REJECTION):
-            error = {"code": f"bad_{self.credential}", "message": f"Something is wrong with {self.credential}."}
+            error = {
+                "code": f"bad_{self.credential}",
+                "message": f"Something is wrong with {self.credential}.",
+            }
             body = {"type": "error", "error": error, "detail": error["message"]}
             return web.json_response(body, status=500 if twist is Twist.ERROR else 401)
         self.prepare(request)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 import psycopg
@@ -21,8 +21,6 @@ from tollbook.drill.link import Link
 from tollbook.drill.patches import WITHOUT_VARIABLE
 from tollbook.local.postgres import Cluster
 from tollbook.local.processes import end_with
-
-T = TypeVar("T")
 
 GATEWAY_WORKERS = 2
 # No other variable is kept: any might name a real database, broker, provider, proxy or mail server.
@@ -40,7 +38,7 @@ def forget_environment() -> None:
         del os.environ[name]
 
 
-async def until(condition: Callable[[], T | None]) -> T:
+async def until[T](condition: Callable[[], T | None]) -> T:
     while not (value := condition()):
         await asyncio.sleep(0.02)
     return value

@@ -80,7 +80,7 @@ def password_link(user: User) -> str:
 
 def mail(address: str, subject: str, template: str, **context: object) -> bool:
     """Whether a mail server took it."""
-    if not settings.EMAIL_HOST:
+    if not settings.MAIL_HOST:
         return False
     try:
         send_mail(" ".join(subject.split()), render_to_string(template, context), None, [address])

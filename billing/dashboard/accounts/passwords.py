@@ -24,8 +24,8 @@ _postman = ThreadPoolExecutor(1, "mail")
 
 def ask_for_reset(request: HttpRequest) -> HttpResponse:
     form = ResetForm(request.POST or None)
-    if not settings.EMAIL_HOST or not form.is_valid():
-        return render(request, "accounts/reset.html", {"form": form, "has_mail": bool(settings.EMAIL_HOST)})
+    if not settings.MAIL_HOST or not form.is_valid():
+        return render(request, "accounts/reset.html", {"form": form, "has_mail": bool(settings.MAIL_HOST)})
     address = form.cleaned_data["email"]
     user = links.find_user(address)
     if throttle.admit(request, "reset", address, RESET_MAILS_PER_WINDOW) and user and user.is_active:

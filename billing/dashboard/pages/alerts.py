@@ -174,7 +174,7 @@ def _render(request: SignedInRequest, tenant: Tenant | None, name: str, **contex
     frame = {
         "base": "dashboard/base.html" if tenant else "admin/base.html",
         "root": _root(tenant),
-        "no_mail": "" if settings.EMAIL_HOST else mail.NO_SERVER,
+        "no_mail": "" if settings.MAIL_HOST else mail.NO_SERVER,
     }
     return render(request, f"alerts/{name}.html", frame | context)
 

@@ -7,6 +7,7 @@ from django.core.management import BaseCommand, CommandError
 
 from billing.book import Refused
 from billing.jobs import control, shown
+from billing.management.terminal import printable, table
 from billing.models import Job
 from billing.reports.rows import jsonable
 from billing.text import clean
@@ -98,11 +99,8 @@ def _table(names: tuple[str, ...], records: list[dict[str, Any]]) -> str:
         [name.upper() for name in names],
         *([_cell(record[name]) for name in names] for record in records),
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(table(*rows, words=len(names))).removeprefix("\n")
 
 
 def _cell(value: object) -> str:
-    """A provider's words may hold control characters, which a terminal would obey."""
-    text = "-" if value in (None, "") else str(value)
-    return text if text.isprintable() else ascii(text)[1:-1]
+    return "-" if value in (None, "") else printable(str(value))

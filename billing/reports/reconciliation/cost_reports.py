@@ -108,6 +108,6 @@ def _pages(content: str) -> Iterator[Any]:
 def _day(start: datetime | int | None) -> date | None:
     try:
         moment = start if isinstance(start, datetime) else datetime.fromtimestamp(start or 0, UTC)
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         return None
     return moment.astimezone(UTC).date() if moment.year in YEARS else None

@@ -3,16 +3,14 @@
 import io
 from array import array
 from collections.abc import Iterator
-from typing import IO, Generic, TypeVar
+from typing import IO
 
 import msgspec
 
 IN_MEMORY = 20_000  # records, over all piles
 
-T = TypeVar("T")
 
-
-class Piles(Generic[T]):
+class Piles[T]:
     def __init__(self, file: IO[bytes], count: int, shape: type[T]) -> None:
         """Several may share a file."""
         self._file, self._decode = file, msgspec.msgpack.Decoder(list[shape]).decode  # type: ignore[valid-type]
@@ -31,9 +29,9 @@ class Piles(Generic[T]):
                 records.clear()
 
     def __iter__(self) -> Iterator[Iterator[T]]:
-        return map(self._pile, self._written, self._waiting)
+        return map(self._pile, self._written, self._waiting, strict=True)
 
-    def _pile(self, written: "array[int]", waiting: list[T]) -> Iterator[T]:
+    def _pile(self, written: array[int], waiting: list[T]) -> Iterator[T]:
         for offset, size in zip(written[::2], written[1::2], strict=True):
             self._file.seek(offset)
             yield from self._decode(self._file.read(size))

@@ -78,7 +78,7 @@ def _moment(text: str, order: str) -> datetime:
         return datetime.combine(day, clock.timetz())
     except Ambiguous:
         raise
-    except (ValueError, OverflowError, OSError, LookupError):
+    except ValueError, OverflowError, OSError, LookupError:
         how = f" in the order {order}" if order and _THREE_NUMBERS.match(text) else ""
         raise ValueError(f"is not a day{how}. Write it like 2027-01-31.") from None
 

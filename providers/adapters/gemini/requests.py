@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Raw, Struct, field, json
@@ -29,8 +29,6 @@ from providers.adapters.prompts import (
 from providers.adapters.replies import RelayReader, Replies
 from providers.usage import Demand, Ref
 
-T = TypeVar("T")
-
 _SNAKE = re.compile(r"_([a-z])")
 # The provider fetches these from the open web. Any other URI may name a file in our account.
 _PUBLIC_URL = re.compile(
@@ -51,14 +49,14 @@ class Media(Struct, gc=False):
 class Part(Struct, gc=False):
     """A turn, one of its parts, or a function's result, which may have parts of its own."""
 
-    parts: "list[Part] | Part | None" = None
-    content: "Part | None" = None
+    parts: list[Part] | Part | None = None
+    content: Part | None = None
     inline_data: Media | None = None
     inline_data_camel: Media | None = field(name="inlineData", default=None)
     file_data: Media | None = None
     file_data_camel: Media | None = field(name="fileData", default=None)
-    function_response: "Part | None" = None
-    function_response_camel: "Part | None" = field(name="functionResponse", default=None)
+    function_response: Part | None = None
+    function_response_camel: Part | None = field(name="functionResponse", default=None)
 
 
 class Config(Struct, rename="camel", gc=False):
@@ -88,7 +86,7 @@ def _camel(name: str) -> str:
     return _SNAKE.sub(lambda found: found[1].upper(), name)
 
 
-def _read(body: bytes, decoder: json.Decoder[T]) -> T:
+def _read[T](body: bytes, decoder: json.Decoder[T]) -> T:
     value, members = read_object(body, decoder)
     if "_" not in "".join(members):
         return value
@@ -98,7 +96,7 @@ def _read(body: bytes, decoder: json.Decoder[T]) -> T:
     return read_json(with_members(renamed), decoder)
 
 
-def _listed(value: list[T] | T | None) -> list[T]:
+def _listed[T](value: list[T] | T | None) -> list[T]:
     """The API takes one element in place of a list."""
     return value if isinstance(value, list) else [] if value is None else [value]
 

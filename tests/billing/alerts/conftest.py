@@ -14,6 +14,7 @@ from billing.models import Alert
 from billing.services import alerts
 from tests.support.books import TenantFactory, problems, reserve, settle
 from tests.support.gateway import free_port
+from tollbook import environment
 
 
 class Endpoint(ThreadingHTTPServer):
@@ -89,11 +90,12 @@ def endpoint(endpoints):
 
 
 @pytest.fixture
-def mailbox(settings):
+def mailbox(settings, monkeypatch):
     server = Controller(Mailbox(), hostname="127.0.0.1", port=free_port(), server_hostname="mock")
     server.start()
-    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
-    settings.EMAIL_HOST, settings.EMAIL_PORT = server.hostname, server.port
+    monkeypatch.setenv("MAIL", f"smtp://{server.hostname}:{server.port}?from=billing@example.com")
+    for name, value in environment.email("MAIL").items():
+        setattr(settings, name, value)
     settings.DEFAULT_FROM_EMAIL = "billing@example.com"
     yield server.handler
     server.stop()

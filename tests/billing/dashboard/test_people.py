@@ -26,7 +26,8 @@ NEW = {"new_password1": "another way round", "new_password2": "another way round
 
 @pytest.fixture
 def outbox(settings):
-    settings.EMAIL_HOST = "localhost"  # tests use Django's mail backend that keeps mail in memory
+    settings.MAIL_HOST = "localhost"
+    settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     return mail.outbox
 
 
