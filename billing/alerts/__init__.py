@@ -14,6 +14,7 @@ from django.db.models.functions import Now
 
 from billing import outbox
 from billing.models import Alert, Event
+from billing.models.alerts import STANDING
 
 __all__ = ["Event", "clear", "fire"]
 
@@ -24,4 +25,4 @@ def fire(event: Event, subject: str, /, **data: Any) -> None:
 
 
 def clear(event: Event, *subjects: str) -> None:
-    Alert.objects.filter(type=event, subject__in=subjects, standing=True).update(cleared_at=Now())
+    Alert.objects.filter(STANDING, type=event, subject__in=subjects).update(cleared_at=Now())

@@ -13,6 +13,7 @@ from django.db.models.functions import Coalesce
 from billing import leases
 from billing.ids import new_id
 from billing.models import Alert, Delivery, Subscription
+from billing.models.alerts import STANDING
 from billing.reports import timestamp
 
 HOUR = 3600
@@ -90,7 +91,7 @@ def hand_back(unsent: list[Delivery]) -> None:
 
 def prune() -> None:
     """Forget old alerts and their deliveries. One that still stands is kept, or it would fire again."""
-    old = Alert.objects.filter(created_at__lt=leases.now() - RETENTION, standing=False).order_by()
+    old = Alert.objects.filter(~STANDING, created_at__lt=leases.now() - RETENTION).order_by()
     while ids := list(old.values_list("pk", flat=True)[:PRUNE_BATCH]):
         with transaction.atomic():
             Delivery.objects.filter(alert_id__in=ids).delete()

@@ -8,12 +8,13 @@ from django.db.models import Count, Min
 
 from billing.alerts import messages
 from billing.models import Alert, Delivery, Subscription
+from billing.models.alerts import STANDING
 
 MAX_LISTED = 100
 
 
 def status() -> dict[str, Any]:
-    standing = Alert.objects.filter(tenant=None, standing=True)[:MAX_LISTED]
+    standing = Alert.objects.filter(STANDING, tenant=None)[:MAX_LISTED]
     return {
         "standing": [messages.payload(alert) for alert in standing],
         **Delivery.objects.exclude(due_at=None).aggregate(

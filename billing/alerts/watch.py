@@ -12,6 +12,7 @@ from billing import leases, outbox, reports
 from billing.alerts import clear, fire
 from billing.book import draws
 from billing.models import Alert, Allowance, Event, Job, Lot, Tally, UpstreamPolling
+from billing.models.alerts import STANDING
 from billing.money import plain
 from billing.reports.attention import RECENT_DAYS, unpriced_models
 from providers.adapters.base import Fault
@@ -35,7 +36,7 @@ def look() -> None:
 
 
 def _standing(event: Event) -> set[str]:
-    return set(Alert.objects.filter(type=event, standing=True).values_list("subject", flat=True))
+    return set(Alert.objects.filter(STANDING, type=event).values_list("subject", flat=True))
 
 
 def _upstreams(event: Event, fault: Fault, now: datetime) -> None:

@@ -10,6 +10,7 @@ from rest_framework import negotiation, parsers, renderers
 
 from billing.book import Reason, Refused
 from billing.money import plain
+from billing.nesting import shallow
 from billing.reports import timestamp
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -24,7 +25,7 @@ class Parser(parsers.BaseParser):
         if len(body) > limit:
             raise Refused(Reason.REQUEST_TOO_LARGE, f"The body is larger than {limit:,} bytes. Send less.")
         try:
-            return _decode(body.decode("utf-8-sig"))
+            return shallow(_decode(body.decode("utf-8-sig")))
         except RecursionError:
             fault = "it is nested too deeply"
         except ArithmeticError:

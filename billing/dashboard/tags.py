@@ -78,8 +78,8 @@ def pager(context: template.RequestContext, page: Page, parameter: str = "page")
     """For a page of Django's Paginator, chosen by `?page=`."""
     return {
         "position": f"{page.start_index():,}–{page.end_index():,} of {page.paginator.count:,}",
-        "previous_url": page.has_previous() and querystring(context, None, **{parameter: page.number - 1}),
-        "next_url": page.has_next() and querystring(context, None, **{parameter: page.number + 1}),
+        "previous_url": page.has_previous() and querystring(context, **{parameter: page.number - 1}),
+        "next_url": page.has_next() and querystring(context, **{parameter: page.number + 1}),
     }
 
 

@@ -266,14 +266,6 @@ class Migration(migrations.Migration):
                 ("subject", models.TextField(default="")),
                 ("cleared_at", models.DateTimeField(null=True)),
                 (
-                    "standing",
-                    models.GeneratedField(
-                        db_persist=True,
-                        expression=models.Q(models.Q(("subject", ""), _negated=True), ("cleared_at", None)),
-                        output_field=models.BooleanField(),
-                    ),
-                ),
-                (
                     "tenant",
                     models.ForeignKey(
                         db_constraint=False,
@@ -378,7 +370,7 @@ class Migration(migrations.Migration):
                 ("lines", models.TextField()),
                 (
                     "pending_seqs",
-                    django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField(), size=None),
+                    django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField()),
                 ),
                 ("pending_hold", models.DecimalField(decimal_places=9, max_digits=40)),
                 ("exempt", models.BooleanField()),
@@ -937,10 +929,7 @@ class Migration(migrations.Migration):
                 ),
                 ("scope", models.TextField()),
                 ("second", models.BigIntegerField()),
-                (
-                    "counts",
-                    django.contrib.postgres.fields.ArrayField(base_field=models.IntegerField(), size=None),
-                ),
+                ("counts", django.contrib.postgres.fields.ArrayField(base_field=models.IntegerField())),
                 (
                     "tenant",
                     models.ForeignKey(
@@ -1089,9 +1078,7 @@ class Migration(migrations.Migration):
                 ("address", models.CharField(max_length=1000)),
                 (
                     "events",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.TextField(), blank=True, size=None
-                    ),
+                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), blank=True),
                 ),
                 ("enabled", models.BooleanField(default=True)),
                 ("encrypted_secret", models.TextField(default="", editable=False)),
@@ -1321,7 +1308,9 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="alert",
             constraint=models.UniqueConstraint(
-                condition=models.Q(("standing", True)), fields=("type", "subject"), name="an_alert_fires_once"
+                condition=models.Q(models.Q(("subject", ""), _negated=True), ("cleared_at", None)),
+                fields=("type", "subject"),
+                name="an_alert_fires_once",
             ),
         ),
         migrations.AddConstraint(

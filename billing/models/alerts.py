@@ -44,6 +44,10 @@ def _link(to: type[models.Model], related_name: str, **options: Any) -> Any:
     )
 
 
+# While an alert stands, its subject cannot raise its type again.
+STANDING = ~Q(subject="") & Q(cleared_at=None)
+
+
 class Alert(models.Model):
     id = models.TextField(primary_key=True, db_collation="C")
     tenant = _link(Tenant, "alerts", null=True)
@@ -52,15 +56,12 @@ class Alert(models.Model):
     created_at = models.DateTimeField()
     subject = models.TextField(default="")
     cleared_at = models.DateTimeField(null=True)
-    standing = models.GeneratedField(  # while it is, its subject cannot raise this type again
-        expression=~Q(subject="") & Q(cleared_at=None), output_field=models.BooleanField(), db_persist=True
-    )
 
     class Meta:
         ordering = ["-created_at", "-id"]
         constraints = [
             models.UniqueConstraint(
-                name="an_alert_fires_once", fields=["type", "subject"], condition=Q(standing=True)
+                name="an_alert_fires_once", fields=["type", "subject"], condition=STANDING
             )
         ]
         indexes = [
@@ -70,6 +71,10 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return self.get_type_display()
+
+    @property
+    def standing(self) -> bool:
+        return bool(self.subject) and self.cleared_at is None
 
 
 class Subscription(models.Model):

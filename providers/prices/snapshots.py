@@ -18,7 +18,7 @@ COPIED_UNDER = ("openai", "anthropic")  # the providers whose models have bare k
 
 
 class _Contents(msgspec.Struct):
-    date: date
+    made_on: date = msgspec.field(name="date")
     rows: dict[str, msgspec.Raw]  # a row is decoded when its model is first asked for
 
 
@@ -27,7 +27,7 @@ class Snapshot:
 
     def __init__(self, data: bytes) -> None:
         contents = msgspec.json.decode(gzip.decompress(data), type=_Contents)
-        self.data, self.date, self._rows = data, contents.date, contents.rows
+        self.data, self.date, self._rows = data, contents.made_on, contents.rows
         self.digest = hashlib.sha256(msgspec.json.encode(self._rows)).hexdigest()[:12]
         self.name = f"litellm@{self.date}#{self.digest}"
 

@@ -50,13 +50,12 @@ class Migration(migrations.Migration):
                         ),
                         blank=True,
                         default=list,
-                        size=None,
                     ),
                 ),
                 (
                     "upstreams",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=models.CharField(max_length=60), blank=True, default=list, size=None
+                        base_field=models.CharField(max_length=60), blank=True, default=list
                     ),
                 ),
                 (
@@ -66,7 +65,6 @@ class Migration(migrations.Migration):
                         blank=True,
                         default=list,
                         help_text="Model names; * matches any text.",
-                        size=None,
                     ),
                 ),
                 ("expires_at", models.DateTimeField(blank=True, null=True)),
@@ -131,13 +129,12 @@ class Migration(migrations.Migration):
                         ),
                         blank=True,
                         default=list,
-                        size=None,
                     ),
                 ),
                 (
                     "upstreams",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=models.CharField(max_length=60), blank=True, default=list, size=None
+                        base_field=models.CharField(max_length=60), blank=True, default=list
                     ),
                 ),
                 (
@@ -147,7 +144,6 @@ class Migration(migrations.Migration):
                         blank=True,
                         default=list,
                         help_text="Model names; * matches any text.",
-                        size=None,
                     ),
                 ),
                 ("expires_at", models.DateTimeField(blank=True, null=True)),

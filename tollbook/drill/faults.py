@@ -5,7 +5,7 @@ import resource
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -21,6 +21,7 @@ from tollbook.drill.traffic import Traffic
 
 RELAYED = (Kind.CALL, Kind.STREAM, Kind.JOB)
 BILLABLE = (*RELAYED, Kind.QUEUED)
+QUEUED_CUT_SECONDS = 5
 WORKERS = ("worker --queue ticks", "worker --queue work")
 
 
@@ -133,7 +134,8 @@ async def _cut(storm: Storm, request: Request, spared: int, committed: bool) -> 
     cut = storm.site.link.cut = Cut(request.mark.encode(), spared, committed)
     await storm.traffic.send(request)
     if request.ending is Ending.ACCEPTED:
-        await until(lambda: cut.made)
+        with suppress(TimeoutError):  # another fault may have taken the commit that this one aims at
+            await asyncio.wait_for(until(lambda: cut.made), QUEUED_CUT_SECONDS)
     return cut.made
 
 

@@ -17,6 +17,7 @@ from billing.dashboard.access import TenantRequest, owner_page, tenant_page
 from billing.engines import inputs, queue
 from billing.ids import new_id
 from billing.models import Engine, Task
+from billing.nesting import shallow
 from billing.text import clean
 from tenants.models import Tenant
 
@@ -47,7 +48,7 @@ class TaskForm(forms.Form):
 
     def clean_input(self) -> dict[str, Any]:
         try:
-            return inputs.decode(self.cleaned_data["input"])
+            return shallow(inputs.decode(self.cleaned_data["input"]))
         except (msgspec.DecodeError, ArithmeticError, RecursionError) as error:
             raise forms.ValidationError(
                 f"This is not a JSON object ({error}). Write one like {EXAMPLE}"

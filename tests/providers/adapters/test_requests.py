@@ -55,7 +55,7 @@ def saying(*parts):
         ('{"model":"m","max_tokens":"9"}', "max_tokens"),
         ('{"model":"m","max_tokens":1e400}', "max_tokens"),
         ('{"model":"m","n":0}', r"\.n"),
-        ('{"model":"m","a":' + "[" * 10_000 + "]" * 10_000 + "}", "nested too deeply"),
+        ('{"model":"m","a":' + "[" * 10**6 + "]" * 10**6 + "}", "nested too deeply"),
         ('{"model":"m","messages":[' + "{}," * 600_000 + "{}]}", "objects"),
         ('{"model":"m","deferred":true}', "deferred"),
         ('{"model":"m","plugins":[{"id":"fusion"}]}', "fusion"),
