@@ -1,21 +1,15 @@
-"""Sends requests to providers. It alone decides whether one was dispatched, and it never resends a POST."""
+"""Sends requests to providers. It alone decides whether one was dispatched, and it never resends."""
 
+import asyncio
 import ssl
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from functools import lru_cache, partial
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError
-from yarl import URL
 
+from providers import connections
 from providers.adapters.base import Reader
 
-CONNECT_SECONDS = 10
-# Sooner than any provider drops an idle connection: a request written to a dead one would pay the floor.
-IDLE_SECONDS = 4
 MAX_ERROR_BYTES = 2**20
 MAX_WITHHELD_BYTES = 2**28
 
@@ -41,41 +35,15 @@ class Exchange:
         return self.status is not None and 200 <= self.status < 300
 
 
-_exchange: ContextVar[Exchange] = ContextVar("exchange")
-
-
-class _Protocol(ResponseHandler):
-    def set_exception(self, error: BaseException, *cause: Any) -> None:
-        super().set_exception(error, *cause)
-        # When a body stops being HTTP, aiohttp drops the timeout and never tells the body's reader.
-        if isinstance(error, HttpProcessingError) and self._payload and not self._payload.is_eof():
-            self._payload.set_exception(aiohttp.ClientPayloadError())
-
-
-class _Connector(aiohttp.TCPConnector):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
-
-    async def connect(self, *arguments: Any, **options: Any) -> Any:
-        connection = await super().connect(*arguments, **options)
-        _exchange.get().dispatched = True
-        return connection
-
-
 class Client:
     """A pool of connections for one event loop: `async with Client() as client`."""
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),  # one tenant's reply must not colour the next one's request
-            read_bufsize=2**17,
-        )
+        self._pool = connections.Pool()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._pool.close()
 
     async def send(
         self,
@@ -83,7 +51,7 @@ class Client:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: Any,
+        body: connections.Body,
         reader: Callable[[int, Mapping[str, str]], Reader],
         *,
         silence_seconds: float,
@@ -91,27 +59,25 @@ class Client:
         relay: Relay | None = None,
     ) -> None:
         """Fill in the exchange. A failure of the network or of the provider is recorded there, not raised."""
-        _exchange.set(exchange)
-        if not "".join(headers.values()).isprintable():
-            exchange.failure = "A header or the credential holds a control character."
+        if not "".join([url, *headers.values()]).isprintable():
+            exchange.failure = "The URL, a header or the credential holds a control character."
             return
         kept: list[bytes] = []
         try:
-            async with self._session.request(
-                method,
-                _url(url),
-                headers=headers,
-                data=body or None,
-                allow_redirects=False,
-                timeout=_timeout(silence_seconds, total_seconds),
-            ) as reply:
-                exchange.status, exchange.headers = reply.status, reply.headers
-                exchange.reader = reader(reply.status, reply.headers)
-                read = _read_reply if exchange.accepted else _read_error
-                await read(exchange, exchange.reader, reply.content, relay, kept)
+            async with asyncio.timeout(total_seconds):
+                connection = await self._pool.take(connections.address(url), silence_seconds)
+                exchange.dispatched = True
+                try:
+                    reply, content = await connection.request(method, headers, body)
+                    exchange.status, exchange.headers = reply.code, reply.headers
+                    exchange.reader = reader(reply.code, reply.headers)
+                    read = _read_reply if exchange.accepted else _read_error
+                    await read(exchange, exchange.reader, content, relay, kept)
+                finally:
+                    connection.release()
         except TimeoutError:
             exchange.failure, exchange.timed_out = "The provider did not answer in time.", True
-        except (aiohttp.ClientError, OSError) as error:
+        except connections.FAILURES as error:
             exchange.failure = _describe(error, exchange)
         finally:
             if exchange.reader:
@@ -156,14 +122,3 @@ def _describe(error: Exception, exchange: Exchange) -> str:
     if not exchange.dispatched:
         return "The provider could not be reached."
     return "The reply broke off." if exchange.status else "The connection ended without a reply."
-
-
-@lru_cache(maxsize=256)
-def _url(url: str) -> URL:
-    return URL(url, encoded=True)
-
-
-@lru_cache(maxsize=256)
-def _timeout(silence_seconds: float, total_seconds: float) -> aiohttp.ClientTimeout:
-    connect_seconds = min(CONNECT_SECONDS, silence_seconds)
-    return aiohttp.ClientTimeout(total=total_seconds, connect=connect_seconds, sock_read=silence_seconds)

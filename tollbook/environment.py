@@ -96,9 +96,9 @@ def broker(name: str) -> str:
 
 
 def email(name: str) -> dict[str, Any]:
-    """Django's mail settings. With no URL the host is empty, and nothing is sent."""
+    """Django's mail settings. With no URL nothing is sent."""
     if not text(name):
-        return {"MAILERS": {}, "MAIL_HOST": "", "SILENCED_SYSTEM_CHECKS": ["mail.W001"]}  # mail is optional
+        return {"MAILERS": {}, "SILENCED_SYSTEM_CHECKS": ["mail.W001"]}  # mail is optional
     ports = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
     url = _url(name, "smtp+tls://user:password@mail.example.com?from=billing@example.com", *ports)
     user = unquote(url.username or "")

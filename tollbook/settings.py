@@ -170,6 +170,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True
 
+MAIL_HOST = ""
 globals().update(env.email("TOLLBOOK_EMAIL_URL"))
 ALERT_PENDING_JOBS = env.number("TOLLBOOK_ALERT_PENDING_JOBS", 100)
 # A tenant's webhook reaches only public addresses. These open private ones to it, and close public ones.

@@ -76,10 +76,14 @@ def snippet(text: str, wrap: bool = False) -> dict[str, Any]:
 @register.inclusion_tag("components/pager.html", takes_context=True)
 def pager(context: template.RequestContext, page: Page, parameter: str = "page") -> dict[str, Any]:
     """For a page of Django's Paginator, chosen by `?page=`."""
+
+    def to(number: int) -> str:
+        return querystring(context, context.request.GET, **{parameter: number})
+
     return {
         "position": f"{page.start_index():,}–{page.end_index():,} of {page.paginator.count:,}",
-        "previous_url": page.has_previous() and querystring(context, **{parameter: page.number - 1}),
-        "next_url": page.has_next() and querystring(context, **{parameter: page.number + 1}),
+        "previous_url": page.has_previous() and to(page.number - 1),
+        "next_url": page.has_next() and to(page.number + 1),
     }
 
 

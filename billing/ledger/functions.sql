@@ -19,7 +19,7 @@ BEGIN
             SELECT app, name, applied FROM ledger_template.django_migrations ORDER BY id;
         CREATE TABLE %1$I.ledger_entry (
             LIKE ledger_template.ledger_entry INCLUDING ALL EXCLUDING INDEXES, PRIMARY KEY (seq)
-        );
+        ) WITH (autovacuum_analyze_scale_factor = 1);  -- sampling rows this wide is dear
     $ddl$, schema);
     -- LIKE would rename the indexes, and later migrations find them by name.
     FOR definition IN
