@@ -17,6 +17,7 @@ from typing import Any
 import django
 import psutil
 
+CALM_PERCENT = 15
 PLENTY = Decimal(10**9)  # more credits than a run can spend
 
 
@@ -40,6 +41,11 @@ def wait_until(ready: Callable[[], object], what: str, seconds: float = 180) -> 
         if time.monotonic() > give_up_at:
             raise SystemExit(f"Gave up waiting for {what}.")
         time.sleep(0.05)
+
+
+def wait_for_calm() -> None:
+    """Until the workers and autovacuum have caught up with what was seeded."""
+    wait_until(lambda: psutil.cpu_percent(3) < CALM_PERCENT, "the machine to calm down", 3600)
 
 
 @contextmanager

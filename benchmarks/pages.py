@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
-from benchmarks.harness import report, scratch, up
+from benchmarks.harness import report, scratch, up, wait_for_calm
 from benchmarks.reports import GROWTH, PAGE_MS, SMALL_ROWS
 
 ACTIVITY = [
@@ -78,6 +78,7 @@ def time_pages(url: str, tenant: Any, times: int) -> dict[str, list[float]]:
     client.force_login(User.objects.get_or_create(username="operator", is_superuser=True)[0])
     headers = {"cookie": f"sessionid={client.cookies['sessionid'].value}"}
     paths = pages(tenant)
+    wait_for_calm()
     taken: dict[str, list[float]] = {name: [] for name in paths}
     with closing(HTTPConnection(urlsplit(url).netloc)) as server:
         for _ in range(times + 1):

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.harness import funded_keys, report, running, scratch, up
+from benchmarks.harness import funded_keys, report, running, scratch, up, wait_for_calm
 
 FIRST_START_SECONDS, LATER_START_SECONDS, FIRST_OUTPUT_SECONDS = 15, 5, 1
 READING = ["--help", "top", "export", "jobs", "prices list", "verify", "doctor", "migrate --check"]
@@ -38,6 +38,7 @@ def first_output_seconds(command: str) -> float:
 
 
 def time_commands(situation: str, commands: list[str], runs: int) -> None:
+    wait_for_calm()
     for command in commands:
         seconds = statistics.median(first_output_seconds(command) for _ in range(runs))
         met = seconds <= FIRST_OUTPUT_SECONDS

@@ -7,6 +7,8 @@ from typing import Any
 import django
 from django.conf import settings
 
+lazy from billing.gateway.app import Gateway
+
 django.setup()
 
 from tollbook.web import Web  # noqa: E402 (it loads models)
@@ -31,8 +33,6 @@ class Application:
         await receive()
         async with AsyncExitStack() as running:
             if settings.ROLE != "web":
-                from billing.gateway.app import Gateway
-
                 self.gateway = await running.enter_async_context(Gateway())
             # What start-up loaded lives for ever, and a call leaves almost no cycles: collect seldom.
             gc.freeze()

@@ -15,6 +15,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import DatabaseError, InterfaceError, connections
 
+lazy from tollbook import __version__
+lazy from tollbook.database import explain
+lazy from tollbook.local.postgres import Cluster
+
 OUR_APPS = {"tollbook", "billing", "tenants", "providers"}
 HELP = {"help", "--help", "-h"}
 # These verbs need no data folder and no database.
@@ -45,8 +49,6 @@ def main() -> None:
     except (CommandError, ImproperlyConfigured) as error:
         sys.exit(str(error))
     except (DatabaseError, InterfaceError) as error:
-        from tollbook.database import explain
-
         if not (explanation := explain(error)) or "--traceback" in arguments:
             raise
         sys.exit(explanation)
@@ -62,8 +64,6 @@ def _run(verb: str, arguments: list[str]) -> None:
     if verb in HELP:
         print(_overview())
     elif verb in ("--version", "version"):
-        from tollbook import __version__
-
         print(__version__)
     elif verb not in management.get_commands():
         raise CommandError(f"There is no verb {verb.replace('_', '-')!r}. `tollbook --help` lists them.")
@@ -91,8 +91,6 @@ def _set_up(stateless: bool) -> None:
 
 @contextlib.contextmanager
 def _private_cluster(may_create: bool) -> Iterator[None]:
-    from tollbook.local.postgres import Cluster
-
     cluster = Cluster(settings.CLUSTER_DIR)
     if not may_create and not cluster.exists():
         raise CommandError(

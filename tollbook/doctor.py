@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.db.models.functions import Now
 from msgspec import Struct
+lazy from kombu import Connection
+lazy from kombu.exceptions import KombuError
 
 from billing import schema
 from billing.book.spool import Spool
@@ -78,9 +80,6 @@ def keys() -> Iterator[Finding]:
 def broker() -> Iterator[Finding]:
     if settings.LOCAL_BROKER:
         return
-    from kombu import Connection
-    from kombu.exceptions import KombuError
-
     try:
         with Connection(settings.CELERY_BROKER_URL, connect_timeout=5) as connection:
             connection.ensure_connection(max_retries=0)

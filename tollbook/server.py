@@ -14,9 +14,14 @@ from urllib.parse import urlsplit
 import django
 from django.conf import settings
 from django.core.management import CommandError
+lazy from granian import Granian
+lazy from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
+lazy from granian.log import LogLevels
 
 from tollbook.local import files
 from tollbook.local.processes import end_with
+lazy from tollbook.asgi import application
+lazy from tollbook.health import with_probes
 
 MOST_DEFAULT_WORKERS = 4  # past this, one PostgreSQL is the limit sooner than the gateway
 OPEN_REQUESTS_PER_WORKER = 16_384
@@ -79,10 +84,6 @@ def is_ready(url: str) -> bool:
 
 
 def serve(host: str, port: int, workers: int) -> None:
-    from granian import Granian
-    from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
-    from granian.log import LogLevels
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
@@ -110,7 +111,4 @@ def _load(parent_pid: int, role: str) -> Any:
     end_with(parent_pid)
     django.setup()  # where workers are spawned and not forked
     settings.ROLE = role
-    from tollbook.asgi import application
-    from tollbook.health import with_probes
-
     return with_probes(application)

@@ -27,6 +27,7 @@ from providers.client import Client
 
 SURVEY_SECONDS = 0.2  # how soon a new call is noticed
 ROUND_SECONDS = 0.02  # slots that come free within this are filled together
+PAUSE_IN_ROUNDS = 4  # a round costs about the same for one call as for many, so let a trickle gather
 SWEEP_SECONDS = 1.0
 RENEW_SECONDS = 2.0
 # After a start or an outage, living workers get this long to renew their leases and to replay their spools.
@@ -86,16 +87,18 @@ class Worker:
 
     async def _round(self) -> None:
         self._freed.clear()
+        began = time.monotonic()
         engines, taken = await in_thread(_survey), 0
         due = [engine for engine, seconds in engines if seconds <= 0]
         for engine in sorted(due, key=lambda engine: self._claimed_at.get(engine.pk, 0)):
             taken += await self._claim(engine)
+        pause = min(max(ROUND_SECONDS, PAUSE_IN_ROUNDS * (time.monotonic() - began)), SURVEY_SECONDS)
         if not taken:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min([SURVEY_SECONDS, *(s for _, s in engines if s > 0)])):
                     await self._freed.wait()
         if taken < MAX_CLAIM and due:
-            await asyncio.sleep(ROUND_SECONDS)
+            await asyncio.sleep(pause)
 
     async def _claim(self, engine: Engine) -> int:
         free, now = settings.TASK_SLOTS - len(self._running), time.monotonic()

@@ -31,11 +31,15 @@ BEGIN
     LOOP
         EXECUTE replace(definition, 'ledger_template.', quote_ident(schema) || '.');
     END LOOP;
-    -- Each schema has its own copy of this function, so that the server keeps a plan for each.
+    -- Each schema has its own copy of these functions, so that the server keeps a plan for each.
     EXECUTE format($ddl$
         CREATE FUNCTION %1$I.ledger_append(rows json) RETURNS void LANGUAGE plpgsql AS $body$
         BEGIN
             INSERT INTO %1$I.ledger_entry SELECT * FROM json_populate_recordset(NULL::%1$I.ledger_entry, rows);
+        END $body$;
+        CREATE FUNCTION %1$I.ledger_record(text) RETURNS json LANGUAGE plpgsql SET enable_seqscan = off AS $body$
+        BEGIN
+            RETURN (SELECT coalesce(json_agg(e ORDER BY seq), '[]') FROM %1$I.ledger_entry e WHERE req_id = $1);
         END $body$;
     $ddl$, schema);
 END $$;

@@ -5,7 +5,6 @@ transaction pooler is safe. Callers get lists and pages, never a lazy queryset.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -95,8 +94,7 @@ def _page(tenant_id: int, condition: str, limit: int, order: str, columns: Itera
 
 def record(tenant_id: int, req_id: str) -> list[Row]:
     """All rows of one request, oldest first."""
-    query = f"SELECT coalesce(json_agg(e ORDER BY seq), '[]') FROM {table(tenant_id)} e WHERE req_id = %b"
-    return _decode_rows(libpq.first_row(query, req_id)[0])
+    return _decode_rows(libpq.first_row(f"SELECT {schema_name(tenant_id)}.ledger_record(%b)", req_id)[0])
 
 
 def totals(tenant_id: int, where: Q = EVERY_ROW, **aggregates: Any) -> dict[str, Any]:
@@ -107,12 +105,6 @@ def grouped(
     tenant_id: int, by: Sequence[str], where: Q = EVERY_ROW, **aggregates: Any
 ) -> list[dict[str, Any]]:
     return list(_entries(tenant_id).filter(where).values(*by).annotate(**aggregates))
-
-
-def last_seq_before(tenant_id: int, moment: datetime) -> int:
-    """The last row booked before a moment, or 0. Time never runs against `seq`, so this bounds a period."""
-    earlier = _entries(tenant_id).filter(ts__lt=moment).order_by("-ts", "-seq")
-    return earlier.values_list("seq", flat=True).first() or 0
 
 
 class _InSchema(BaseTable):

@@ -14,6 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 from django_otp.plugins.otp_totp.models import TOTPDevice
+lazy import segno
 
 from billing.dashboard.access import SignedInRequest, actor_of, is_operator, signed_in
 from billing.dashboard.accounts.forms import CodeForm, SignInForm
@@ -128,8 +129,6 @@ def _verify(form: CodeForm, device: TOTPDevice) -> bool:
 def _ask_for_code(request: HttpRequest, form: CodeForm, device: TOTPDevice) -> HttpResponse:
     if device.confirmed:
         return render(request, "accounts/code.html", {"form": form})
-    import segno  # only this page draws a QR code
-
     picture = segno.make(device.config_url).svg_data_uri(scale=4, light="#fff")
     context = {"form": form, "picture": picture, "secret": b32encode(device.bin_key).decode()}
     return render(request, "accounts/authenticator.html", context)

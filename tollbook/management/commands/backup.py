@@ -5,6 +5,9 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+lazy from billing.book.spool import Spool
+lazy from tollbook import backups
+
 
 class Command(BaseCommand):
     help = "Write the database and its keys to one file. Calls go on meanwhile."
@@ -14,9 +17,6 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path, metavar="FILE")
 
     def handle(self, *, file: Path, **options: Any) -> None:
-        from billing.book.spool import Spool
-        from tollbook import backups
-
         if (folder := settings.DATA_DIR / "spool").is_dir():
             with closing(Spool(folder)) as spool:
                 spool.replay()  # or what waits there would be in no backup

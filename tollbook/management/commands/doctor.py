@@ -4,6 +4,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import Error
 
 from tollbook import database
+lazy from tollbook import doctor
 
 
 class Command(BaseCommand):
@@ -11,8 +12,6 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, **options: Any) -> None:
-        from tollbook import doctor
-
         problems = 0
         for check in (*doctor.OF_THIS_HOST, *doctor.OF_THE_DATABASE):
             name = check.__name__.replace("_", " ")

@@ -10,8 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
+lazy import uvloop
 
 from tollbook.server import between
+lazy from tollbook.drill.faults import FAULTS, plan
+lazy from tollbook.drill.patches import SAFEGUARDS
+lazy from tollbook.drill.run import Drill
+lazy from tollbook.drill.site import forget_environment
 
 
 class Command(BaseCommand):
@@ -22,9 +27,6 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        from tollbook.drill.faults import FAULTS
-        from tollbook.drill.patches import SAFEGUARDS
-
         add = parser.add_argument
         add("--seed", type=int, help="decides the requests and the faults (default: a new one)")
         add(
@@ -55,12 +57,6 @@ class Command(BaseCommand):
     def handle(
         self, *, seed: int | None, calls: int, faults: int | None, keep: Path | None, **options: Any
     ) -> None:
-        import uvloop
-
-        from tollbook.drill.faults import plan
-        from tollbook.drill.run import Drill
-        from tollbook.drill.site import forget_environment
-
         if sys.platform != "linux":
             raise CommandError("The drill needs Linux. Run it in Tollbook's container image.")
         if options["redis"] and not shutil.which("redis-server"):

@@ -5,6 +5,8 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 from django.db import connection
 
 from tollbook.local import services
+lazy from tenants.models import Tenant
+lazy from tollbook import backups
 
 
 class Command(BaseCommand):
@@ -15,9 +17,6 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path, metavar="FILE")
 
     def handle(self, *, file: Path, **options: Any) -> None:
-        from tenants.models import Tenant
-        from tollbook import backups
-
         with services.sole_supervisor():
             try:
                 backups.restore(file)

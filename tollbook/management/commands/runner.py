@@ -8,6 +8,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+lazy from tollbook.runner import Runner
+
 
 class Command(BaseCommand):
     help = (
@@ -32,8 +34,6 @@ class Command(BaseCommand):
     def handle(
         self, *, url: str, key: str | None, command: str, parallel: int, once: bool, **options: Any
     ) -> None:
-        from tollbook.runner import Runner
-
         key = (key or os.environ.get("TOLLBOOK_RUNNER_KEY", "")).strip()
         if not re.fullmatch(r"\w+", key, re.ASCII):
             raise CommandError(

@@ -4,6 +4,9 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from tollbook import server
+lazy from billing.demo.traffic import run_traffic
+lazy from providers.simulators import SIMULATORS
+lazy from tollbook.local import demo
 
 REMEMBERED_REQUESTS = 1000
 
@@ -16,10 +19,6 @@ class Command(BaseCommand):
         parser.add_argument("gateway_url", help="where to send the traffic")
 
     def handle(self, *, gateway_url: str, **options: Any) -> None:
-        from billing.demo.traffic import run_traffic
-        from providers.simulators import SIMULATORS
-        from tollbook.local import demo
-
         if not (ports := demo.ports()):
             raise CommandError("This data folder has no demo. Run `tollbook up --demo`.")
         simulators = {

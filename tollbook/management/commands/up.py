@@ -19,6 +19,9 @@ from tollbook import server
 from tollbook.local import services
 from tollbook.local.postgres import Cluster
 from tollbook.local.processes import Child, Stop, stop_together
+lazy from billing.demo.setup import FIRST_PAGE, HoldsRealData, check_is_demo, first_call, seed
+lazy from tollbook.local import demo
+lazy from tollbook.upstreams import adopt_provider_keys
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +63,6 @@ class Command(BaseCommand):
             self.say("Stopping once the calls in flight have ended. Ctrl-C again cuts them off.")
 
     def prepare(self) -> None:
-        from tollbook.upstreams import adopt_provider_keys
-
         shutil.rmtree(settings.BROKER_DIR, ignore_errors=True)
         if self.cluster:
             self.cluster.create()
@@ -72,9 +73,6 @@ class Command(BaseCommand):
             self.say(note)
 
     def start_demo(self, url: str) -> None:
-        from billing.demo.setup import HoldsRealData, check_is_demo, seed
-        from tollbook.local import demo
-
         try:
             check_is_demo()
         except HoldsRealData as error:
@@ -113,8 +111,6 @@ class Command(BaseCommand):
         lines += ["", "For a sign-in link or an operator's API key:"]
         lines += [f"{folder} {invocation()} {verb}" for verb in ("operator-link", "operator-key")]
         if demo:
-            from billing.demo.setup import FIRST_PAGE, first_call
-
             lines += [
                 "",
                 "Its providers are simulated, and its tenants and traffic are demo data. Try a call:",

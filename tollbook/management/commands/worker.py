@@ -5,6 +5,7 @@ from django.core.management import BaseCommand, CommandParser
 
 from tollbook.local.processes import Stop, stop_together
 from tollbook.local.services import QUEUES, workers
+lazy from tollbook.celery import app
 
 
 class Command(BaseCommand):
@@ -27,8 +28,6 @@ class Command(BaseCommand):
             stop_together(children, stop)
 
     def consume(self, queue: str) -> None:
-        from tollbook.celery import app
-
         worker = app.Worker(
             queues=[queue],
             pool_cls="threads",
