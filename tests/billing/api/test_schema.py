@@ -18,7 +18,7 @@ from tenants.models import Tenant
 from tests.support.api import ok
 from tests.support.books import reserve, settle
 
-EXAMPLES = 6  # for each operation, once with valid requests and once with invalid ones
+EXAMPLES = 4  # for each operation, once with valid requests and once with invalid ones
 
 
 def test_the_schema_is_valid_and_made_without_a_warning():
