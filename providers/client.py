@@ -59,7 +59,7 @@ class Client:
         relay: Relay | None = None,
     ) -> None:
         """Fill in the exchange. A failure of the network or of the provider is recorded there, not raised."""
-        if not "".join([url, *headers.values()]).isprintable():
+        if not "".join([method, url, *headers, *headers.values()]).isprintable():
             exchange.failure = "The URL, a header or the credential holds a control character."
             return
         kept: list[bytes] = []

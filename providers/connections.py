@@ -5,7 +5,8 @@ have, and took a fifth of the gateway's time. The parts used here are why aiohtt
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ CONNECT_SECONDS = 10
 IDLE_SECONDS = 4
 READ_BYTES = 2**17
 SMALL_BYTES = 2**15  # a body that a socket takes without waiting
+SLICE_BYTES = 2**18  # of a larger one; a provider that takes a slice is not silent
 FAILURES = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
 
 
@@ -33,18 +35,48 @@ class Address(NamedTuple):
 
 @lru_cache(maxsize=256)
 def address(url: str) -> Address:
-    parsed = URL(url, encoded=True)
-    if parsed.scheme not in ("http", "https") or not parsed.raw_host:
-        raise aiohttp.InvalidURL(parsed)
-    return Address(_origin(parsed.origin()), parsed.raw_path_qs)
+    with suppress(ValueError):
+        parsed = URL(url, encoded=True)
+        if parsed.scheme in ("http", "https") and parsed.raw_host and " " not in url:
+            return Address(_origin(parsed.origin()), parsed.raw_path_qs)
+    raise aiohttp.InvalidURL(url)
 
 
 @lru_cache(maxsize=256)
 def _origin(url: URL) -> aiohttp.ClientRequest:
-    return aiohttp.ClientRequest("GET", url)
+    # The resolver would raise UnicodeError for a name that this refuses, such as one with an empty label.
+    host = (url.raw_host or "").encode("idna").decode()
+    return aiohttp.ClientRequest("GET", url.with_host(host))
 
 
 class _Protocol(ResponseHandler):
+    _ending: Callable[[], None] | None = None
+
+    def rest(self) -> None:
+        """Between requests there is nothing to wait for and nothing to parse."""
+        self._drop_timeout()
+        self._read_timeout = self._parser = None
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is not None:
+            super().data_received(data)
+        elif data:  # nobody asked, and aiohttp would hand it to the next request as its reply
+            self.abort()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._reading_paused and self._payload is not None:
+            # TLS reports a close even while we are paused, and aiohttp would drop what it has yet to parse.
+            self._ending = partial(super().connection_lost, exc)
+            self._connection_lost_called, self.transport = True, None
+        else:
+            super().connection_lost(exc)
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        super().resume_reading(resume_parser)
+        if self._ending and resume_parser and not self._reading_paused:
+            ending, self._ending = self._ending, None
+            ending()
+
     def set_exception(self, error: BaseException, *cause: Any) -> None:
         super().set_exception(error, *cause)
         # When a body stops being HTTP, aiohttp drops the timeout and never tells the body's reader.
@@ -60,6 +92,9 @@ class Pool(aiohttp.TCPConnector):
     async def take(self, to: Address, silence_seconds: float) -> Connection:
         """No byte of a request has left when this returns or raises."""
         pooled = await self.connect(to.origin, [], _connect_timeout(silence_seconds))
+        if pooled.closed:  # hung up on as it opened
+            pooled.close()
+            raise aiohttp.ServerDisconnectedError
         return Connection(pooled, to, silence_seconds, self._loop)
 
 
@@ -71,11 +106,12 @@ def _connect_timeout(silence_seconds: float) -> aiohttp.ClientTimeout:
 class Connection:
     content: aiohttp.StreamReader | None = None
     _upload: asyncio.Task[None] | None = None
+    _sent = False
 
     def __init__(
         self, pooled: Pooled, to: Address, silence_seconds: float, loop: asyncio.AbstractEventLoop
     ) -> None:
-        assert pooled.protocol is not None
+        assert isinstance(pooled.protocol, _Protocol)
         self._pooled, self._protocol, self._to = pooled, pooled.protocol, to
         self._silence_seconds, self._loop = silence_seconds, loop
 
@@ -95,31 +131,50 @@ class Connection:
         writer = StreamWriter(self._protocol, self._loop)
         await writer.write_headers(f"{method} {self._to.path} HTTP/1.1", head)
         if isinstance(body, bytes) and len(body) < SMALL_BYTES:
-            await self._write(writer, body)
+            await writer.write_eof(body)
+            self._sent = True
         else:  # a provider may refuse a large request before it has read it all
-            self._upload = self._loop.create_task(self._write(writer, body))
+            chunks = _slices(body) if isinstance(body, bytes) else body
+            self._upload = self._loop.create_task(self._write(writer, chunks, int(head["content-length"])))
         while True:
+            if not len(self._protocol):  # no message is waiting
+                self._protocol.start_timeout()  # again after a 1xx, which stops it
             message, content = await self._protocol.read()
-            if not 100 <= message.code < 200 or message.code == 101:
-                self.content = content
-                return message, content
+            if message.code == 101:
+                self._protocol.force_close()
+            elif 100 <= message.code < 200:
+                continue
+            self.content = content
+            return message, content
 
     def release(self) -> None:
         """Only a connection whose request and reply are both whole goes back to the pool."""
-        if (self._upload and self._upload.cancel()) or not (self.content and self.content.at_eof()):
+        if self._upload:
+            self._upload.cancel()
+        transport = self._protocol.transport
+        sent = self._sent and transport and not transport.get_write_buffer_size()
+        if not (sent and self.content and self.content.at_eof()):
             self._protocol.force_close()
             self._protocol.abort()
-        self._protocol.read_timeout = None
-        self._protocol.start_timeout()  # with no length, this stops it
+        self._protocol.rest()
         self._pooled.release()
 
-    async def _write(self, writer: StreamWriter, body: Body) -> None:
-        try:
-            if not isinstance(body, bytes):
-                async for chunk in body:
-                    await writer.write(chunk)
-            await writer.write_eof(body if isinstance(body, bytes) else b"")
-        except FAILURES as error:
-            self._protocol.set_exception(error)  # a reply that has already come is still read
-        else:
-            self._protocol.start_timeout()
+    async def _write(self, writer: StreamWriter, chunks: AsyncIterator[bytes], left_bytes: int) -> None:
+        with suppress(Exception):  # from the socket or from the body's source; either way it was not sent
+            async for chunk in chunks:
+                left_bytes -= len(chunk)
+                if left_bytes < 0:  # the provider would read the excess as another request
+                    break
+                await writer.write(chunk)
+                if self.content is None:  # after that, only the reply counts as a sign of life
+                    self._protocol.start_timeout()
+            if left_bytes == 0:
+                await writer.write_eof()
+                self._sent = True
+        if not self._sent:
+            self._protocol.feed_eof()  # no reply is awaited, but one that has begun is still read
+
+
+async def _slices(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), SLICE_BYTES):
+        yield body[start : start + SLICE_BYTES]
