@@ -1,14 +1,16 @@
 """Group commit: whatever queues up during one commit goes into the next."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
-MAX_GATHER_SECONDS = 0.01
-IDLE_TURN_SECONDS = 0.000_05  # a turn of the loop that is shorter than this did nothing
+# Much of a commit's cost is fixed. So after a busy one, the next waits a little for as many items again.
+BUSY_ITEMS = 8
+EXPECTED_SHARE = 0.9
+MAX_GATHER_SECONDS = 0.015
 
 
 class Batcher[T]:
@@ -22,11 +24,15 @@ class Batcher[T]:
         self._running: list[tuple[T, asyncio.Future[Any]]] = []
         self._started_at = 0.0
         self._task: asyncio.Task[None] | None = None
+        self._missing, self._gathered = 0, asyncio.Event()
         self.on_unclaimed: Callable[[T, Any], None] = lambda item, result: None
 
     def submit(self, tenant_id: int, item: T) -> asyncio.Future[Any]:
         result = self._loop.create_future()
         self._waiting.setdefault(tenant_id, deque()).append((item, result))
+        self._missing -= 1
+        if self._missing == 0:
+            self._gathered.set()
         if self._task is None:
             self._task = self._loop.create_task(self._run())
         return result
@@ -50,7 +56,7 @@ class Batcher[T]:
         self._thread.shutdown()
 
     async def _run(self) -> None:
-        while await self._gather():
+        while self._waiting:
             self._running, self._started_at = self._take(), self._loop.time()
             items = [item for item, _ in self._running]
             try:
@@ -63,17 +69,18 @@ class Batcher[T]:
                 elif not result.done():
                     result.set_result(answer)
             self._running = []
+            await self._gather(len(items))
         self._task = None
 
-    async def _gather(self) -> bool:
-        """Wait while the event loop has other work, which is likely to add to the batch. True if there is one."""
-        began = now = time.perf_counter()
-        while self._waiting and now - began < MAX_GATHER_SECONDS:
-            before = now
-            await asyncio.sleep(0)
-            if (now := time.perf_counter()) - before < IDLE_TURN_SECONDS:
-                break
-        return bool(self._waiting)
+    async def _gather(self, answered: int) -> None:
+        waiting = sum(map(len, self._waiting.values()))
+        expected = min(int((answered + waiting) * EXPECTED_SHARE), self._max_size)
+        if expected >= BUSY_ITEMS and expected > waiting:
+            self._missing = expected - waiting
+            self._gathered.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MAX_GATHER_SECONDS):
+                    await self._gathered.wait()
 
     def _take(self) -> list[tuple[T, asyncio.Future[Any]]]:
         batch: list[tuple[T, asyncio.Future[Any]]] = []
