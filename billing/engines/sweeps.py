@@ -1,7 +1,7 @@
 """What happens to queued calls as time passes."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 from django.conf import settings
@@ -17,9 +17,9 @@ from providers.outcomes import Outcome, Status
 BATCH = 500
 
 
-def take_back() -> None:
-    """End the attempts whose leases have run out. That is what frees a call for its next one."""
-    running = Task.objects.filter(state=Task.State.RUNNING, due_at__lt=leases.now())
+def take_back(now: datetime) -> None:
+    """End the attempts whose leases had run out by `now`. That is what frees a call for its next one."""
+    running = Task.objects.filter(state=Task.State.RUNNING, due_at__lt=now)
     if lapsed := running.select_related("engine").defer("input", "output").order_by("due_at")[:BATCH]:
         parking.apply_around_locks([_lapsed(task) for task in lapsed])
 

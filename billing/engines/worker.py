@@ -49,7 +49,7 @@ class Worker:
         self._claimers = defaultdict[int, leases.Claimer](leases.Claimer)
         self._claimed_at: dict[int, float] = {}  # by engine
         self._resting = defaultdict[int, dict[int, float]](dict)  # by engine and tenant: until when
-        self._failing = False
+        self._failing, self._swept_at = False, time.monotonic()
 
     def start(self) -> None:
         self._thread.start()
@@ -154,16 +154,18 @@ class Worker:
 
     async def _sweep(self) -> None:
         await in_thread(sweeps.move_on)
-        if time.monotonic() >= self._calm_at:
-            await in_thread(sweeps.take_back)
+        # Read first, so that a stall is either noticed below or comes too late to make a lease look lapsed.
+        now = await in_thread(leases.now)
+        if time.monotonic() - self._swept_at > GRACE_SECONDS:  # this process or the database stood still
+            self._calm_at = time.monotonic() + GRACE_SECONDS
+        self._swept_at = time.monotonic()
+        if self._swept_at >= self._calm_at:
+            await in_thread(sweeps.take_back, now)
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], seconds: float) -> None:
         while True:
-            began = time.monotonic()
             await self._try(step)
             await asyncio.sleep(seconds)
-            if time.monotonic() - began > seconds + GRACE_SECONDS:  # this process or the database stood still
-                self._calm_at = time.monotonic() + GRACE_SECONDS
 
     async def _try(self, step: Callable[[], Awaitable[None]]) -> bool:
         try:

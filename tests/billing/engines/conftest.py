@@ -95,7 +95,7 @@ def sent(attempt):
 def lapse():
     """Let every lease run out, and take the calls back."""
     Task.objects.filter(state="running").update(due_at=leases.after(leases.now(), -1))
-    sweeps.take_back()
+    sweeps.take_back(leases.now())
 
 
 @pytest.fixture

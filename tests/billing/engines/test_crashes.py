@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 
 import pytest
 from django.db import OperationalError
@@ -212,3 +213,21 @@ def test_real_workers_survive_a_kill_and_finish_their_calls_on_sigterm(engine, p
     assert (stopped.wait(60), acme.read(id)["state"]) == (0, "succeeded"), commands.log.read_text()
     assert [row.basis for row in acme.rows] == ["floor", "actual"]
     assert list(TaskAttempt.objects.values_list("error", flat=True)) == ["lease_lapsed", ""]
+
+
+def test_a_lease_that_ran_out_while_the_database_stood_still_is_not_taken_back_at_once(work, monkeypatch):
+    steps = []
+
+    def move_on():
+        stalls = "take back" in steps and "stall" not in steps
+        time.sleep(0.3 * stalls)
+        steps.append("stall" if stalls else "move on")
+
+    monkeypatch.setattr(worker, "GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(sweeps, "move_on", move_on)
+    monkeypatch.setattr(sweeps, "take_back", lambda *now: steps.append("take back"))
+
+    work()
+
+    wait_for(lambda: "stall" in steps and "take back" in steps[steps.index("stall") :])
+    assert steps[steps.index("stall") + 1] == "move on"
